@@ -1,0 +1,28 @@
+"""Point-cloud Mamba models, and a classifier for statue fragments."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Resolved on first use, so that `import pcmamba` does not import torch.
+_PUBLIC = {
+    "PcmError": "errors",
+    "ablate": "studies.ablation",
+    "create_model": "models.catalogue",
+    "evaluate": "studies.evaluation",
+    "finetune": "training.finetune",
+    "load": "inference.classifier",
+    "prepare": "datasets.prepare",
+    "pretrain": "training.pretrain",
+    "profile": "studies.profiling",
+    "read_scan": "scans.read",
+    "robustness": "studies.robustness",
+}
+__all__ = list(_PUBLIC)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PUBLIC:
+        raise AttributeError(f"module 'pcmamba' has no attribute {name!r}")
+    return getattr(import_module(f"pcmamba.{_PUBLIC[name]}"), name)

@@ -1,0 +1,1 @@
+"""The `pcm` command: a file per command, which parses, calls and shows."""

@@ -1,0 +1,1 @@
+"""Converters from each source into one prepared format, splits and augmentation."""

@@ -1,0 +1,1 @@
+"""Shared layers, a file per model, and the model file."""

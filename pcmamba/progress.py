@@ -1,0 +1,22 @@
+"""How library code reports without printing: notices go to `log`, loops through `track`."""
+
+import logging
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+Display = Callable[[Iterable[Any], str, int], Iterable[Any]]
+
+log = logging.getLogger("pcmamba")
+_display: Display | None = None
+
+
+def show_with(display: Display | None) -> None:
+    """Send every later `track` loop through `display(items, description, total)`."""
+    global _display
+    _display = display
+
+
+def track(items: Iterable[T], description: str, total: int) -> Iterable[T]:
+    """Yield `items`, with progress and the time left where a display is set."""
+    return _display(items, description, total) if _display else items

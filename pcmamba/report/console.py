@@ -1,0 +1,98 @@
+"""The terminal: results on stdout; notices, progress and errors on stderr."""
+
+import json
+import logging
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import timedelta
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from pcmamba import progress
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+# No markup or emoji codes: a file called `[red].ply` stays text.
+out = Console(markup=False, emoji=False, highlight=False)
+err = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+LOGGED_PROGRESS_SECONDS = 30
+
+
+def print_json(document: Any) -> None:
+    out.file.write(json.dumps(document, indent=2, allow_nan=False) + "\n")
+
+
+def print_table(
+    columns: Sequence[str], rows: Iterable[Sequence[object]], title: str = "", text_columns: int = 1
+) -> None:
+    """The first `text_columns` columns align left, and the figures after them right."""
+    table = Table(title=title or None, title_justify="left", box=box.SIMPLE_HEAD)
+    for place, column in enumerate(columns):
+        table.add_column(
+            column, justify="left" if place < text_columns else "right", overflow="fold"
+        )
+    for row in rows:
+        table.add_row(*map(str, row))
+    out.print(table)
+
+
+def percent(fraction: float | None) -> str:
+    return "-" if fraction is None else f"{100 * fraction:.1f} %"
+
+
+def notice(message: str) -> None:
+    err.print(message)
+
+
+def fail(message: str) -> None:
+    err.print(f"Error: {message}", style="red")
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        err.print(record.getMessage(), style="yellow" if record.levelno > logging.INFO else None)
+
+
+def show_notices_and_progress() -> None:
+    progress.log.handlers = [_Notices()]
+    progress.log.setLevel(logging.INFO)
+    progress.log.propagate = False
+    progress.show_with(_with_bar if err.is_terminal else _with_lines)
+
+
+@cache
+def _bars() -> "Progress":
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+    columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    return Progress(*columns, console=err, transient=True, redirect_stdout=False)
+
+
+def _with_bar(items: Iterable[Any], description: str, total: int) -> Iterator[Any]:
+    bars = _bars()
+    bars.start()
+    task = bars.add_task(description, total=total)
+    try:
+        for item in items:
+            yield item
+            bars.advance(task)
+    finally:
+        bars.remove_task(task)
+        if not bars.tasks:
+            bars.stop()
+
+
+def _with_lines(items: Iterable[Any], description: str, total: int) -> Iterator[Any]:
+    """Progress for a log file, where a bar cannot redraw itself."""
+    start = shown = time.monotonic()
+    for done, item in enumerate(items, 1):
+        yield item
+        if (now := time.monotonic()) - shown > LOGGED_PROGRESS_SECONDS:
+            shown = now
+            left = timedelta(seconds=round((now - start) / done * (total - done)))
+            notice(f"{description}: {done}/{total}, {left} left")

@@ -1,0 +1,1 @@
+"""Read a scan, sample it and put it in a standard frame."""

@@ -1,0 +1,23 @@
+"""How a scan becomes model input. Prepared sets and model files both carry these settings."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from pcmamba.records import Record
+
+Axis = Literal["x", "y", "z"]
+
+
+class InputHandling(Record):
+    points: int = Field(1024, ge=1, le=65_536)
+    # principal: along the principal axes, for data in no particular pose. upright: `up` turned
+    # to +y. Both centre the cloud and scale it into the unit ball. unscaled: upright, as large
+    # as it is stored.
+    frame: Literal["principal", "upright", "unscaled"] = "upright"
+    up: Axis = "y"
+    # Drop stray points and even out the density. Benchmark clouds are left as published.
+    clean: bool = False
+
+
+FRAGMENT_HANDLING = InputHandling(frame="principal", clean=True)

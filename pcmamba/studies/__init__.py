@@ -1,0 +1,1 @@
+"""Evaluation, robustness, ablation and profiling."""

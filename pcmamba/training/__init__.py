@@ -1,0 +1,1 @@
+"""One training loop, its tasks and the run folder."""

@@ -1,0 +1,48 @@
+import json
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real scans and benchmark packs; tests that need it skip without it."""
+    if not os.environ.get("PCM_TEST_DATA"):
+        pytest.skip("PCM_TEST_DATA is not set")
+    return Path(os.environ["PCM_TEST_DATA"]).resolve()
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out, parse_constant=pytest.fail)
+
+
+@pytest.fixture
+def pcm(tmp_path, monkeypatch, capsys):
+    """Run `pcm ARGS` in this process, in an empty folder. A traceback fails the test."""
+    from pcmamba.cli.main import main
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PCM_DATA", raising=False)
+    monkeypatch.setenv("COLUMNS", "200")
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["pcm", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return Outcome(stop.value.code or 0, *capsys.readouterr())
+
+    return run
