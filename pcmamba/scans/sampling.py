@@ -1,0 +1,83 @@
+"""Ways to draw points: from triangles by area, and from clouds by grid or by distance."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from pcmamba import ops
+
+FACES_AT_ONCE = 16_384  # keeps the corners of a huge mesh in the processor's cache
+
+
+@dataclass(frozen=True)
+class Sample:
+    points: np.ndarray  # (n, 3) float64, in the scan's coordinates
+    sources: np.ndarray  # (n,), the vertex of the scan that each point is, or lies beside
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def __getitem__(self, rows: np.ndarray) -> "Sample":
+        return Sample(self.points[rows], self.sources[rows])
+
+    def __add__(self, other: "Sample") -> "Sample":
+        return Sample(np.r_[self.points, other.points], np.r_[self.sources, other.sources])
+
+
+def lengths(vectors: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("...i,...i->...", vectors, vectors))
+
+
+def triangle_areas(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
+    areas = np.empty(len(faces))
+    for start in range(0, len(faces), FACES_AT_ONCE):
+        rows = slice(start, start + FACES_AT_ONCE)
+        a, b, c = vertices.take(faces[rows].T, axis=0)
+        (ux, uy, uz), (vx, vy, vz) = (b - a).T, (c - a).T
+        areas[rows] = (uy * vz - uz * vy) ** 2 + (uz * vx - ux * vz) ** 2 + (ux * vy - uy * vx) ** 2
+    return np.sqrt(areas, out=areas) / 2
+
+
+def sample_triangles(
+    vertices: np.ndarray, faces: np.ndarray, areas: np.ndarray, count: int, rng: np.random.Generator
+) -> Sample:
+    """`count` points by area. Equal steps along the summed areas leave no region short."""
+    summed = np.cumsum(areas)
+    steps = (np.arange(count) + 0.5) * (summed[-1] / count)
+    corners = faces.take(np.searchsorted(summed, steps), axis=0)
+    weights = rng.standard_exponential((count, 3))  # normalised, these are uniform on a triangle
+    weights /= weights @ np.ones((3, 1))
+    points = (weights[:, None] @ vertices.take(corners, axis=0))[:, 0]
+    return Sample(points, corners[np.arange(count), weights.argmax(1)])
+
+
+def one_per_cell(points: np.ndarray, cells: int) -> np.ndarray:
+    """Indices that leave one point in each cell of a grid, `cells` wide, around the points."""
+    x, y, z = ((_unit(points) + 1) * (cells / 2)).astype(np.int64).T
+    keys = (x * (cells + 1) + y) * (cells + 1) + z
+    order = keys.argsort()
+    firsts = np.flatnonzero(np.diff(keys[order], prepend=-1))
+    return np.minimum.reduceat(order, firsts)  # whichever way the sort broke ties
+
+
+def farthest_first(points: np.ndarray, count: int) -> np.ndarray:
+    """Up to `count` different indices in farthest-point order, starting from point 0."""
+    count = min(count, len(points))
+    order = ops.farthest_points(torch.from_numpy(_unit(points))[None], count)[0].numpy()
+    unused = np.flatnonzero(np.bincount(order, minlength=len(points)) == 0)
+    distinct = len(points) - len(unused)  # once only copies are left, indices come round again
+    return np.r_[order[:distinct], unused[: count - distinct]]
+
+
+def neighbours_of(points: np.ndarray, rows: np.ndarray, k: int) -> np.ndarray:
+    """(rows, k): the nearest other points to each of `points[rows]`, nearest first."""
+    cloud = torch.from_numpy(_unit(points))[None]
+    found = ops.nearest_neighbours(cloud[:, rows], cloud, min(k + 1, len(points)))
+    return found[0, :, 1:].numpy()
+
+
+def _unit(points: np.ndarray) -> np.ndarray:
+    """Float32 within [-1, 1]. The offset goes first: float32 cannot hold map coordinates."""
+    offsets = points - points[0]
+    return (offsets / (np.abs(offsets).max() or 1.0)).astype(np.float32, order="C")
