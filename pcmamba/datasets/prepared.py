@@ -7,12 +7,14 @@ from typing import Literal
 
 import numpy as np
 
+from pcmamba.datasets.kinds import how_to_prepare
 from pcmamba.errors import PcmError
 from pcmamba.records import Record
 from pcmamba.scans.handling import InputHandling
 from pcmamba.storage import parse_record, surviving_folder
 
 Split = Literal["train", "val", "test"]
+SPLITS: tuple[Split, ...] = ("train", "val", "test")
 UNLABELLED = -1
 
 
@@ -30,6 +32,7 @@ class SetIndex(Record):
     """What `set.json` holds."""
 
     kind: str
+    source: str = ""  # what it was prepared from
     classes: list[str]
     handling: InputHandling
     part_offsets: list[int] = []  # class c owns the parts from offsets[c] up to offsets[c + 1]
@@ -66,7 +69,8 @@ def open_set(name: str | Path, data_dir: str | Path | None = None) -> PreparedSe
         if (folder / "set.json").is_file():
             break
     else:
-        raise PcmError(f"No prepared set '{name}' in {data_folder(data_dir)}.")
+        advice = how_to_prepare(Path(name).name)
+        raise PcmError(f"No prepared set '{name}' in {data_folder(data_dir)}.\n{advice}")
     index = parse_record(SetIndex, (folder / "set.json").read_bytes(), folder / "set.json")
     parts = _mapped(folder / "parts.npy", index) if index.part_offsets else None
     return PreparedSet(path, index, _mapped(folder / "points.npy", index), parts)

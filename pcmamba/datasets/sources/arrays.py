@@ -1,0 +1,181 @@
+"""The user's own arrays: train.npz, val.npz and test.npz, or a single .npz."""
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+
+from pcmamba.datasets.conversion import Conversion, Entry, Request
+from pcmamba.datasets.prepared import SPLITS, UNLABELLED, Split
+from pcmamba.datasets.sources.search import files_below, matching
+from pcmamba.datasets.sources.stacks import check_clouds, check_parts, cloud_scan, whole_numbers
+from pcmamba.datasets.splits import SplitRules
+from pcmamba.errors import PcmError
+from pcmamba.scans.handling import InputHandling
+
+MOST_POINTS = 2048
+MOST_CLASSES = 100_000
+MOST_PARTS = 256  # they are stored as bytes
+SYNONYMS = {"category": "labels", "category_names": "class_names"}
+KEYS = {"points", "labels", "class_names", "ids", "parts", "part_offsets", "split", "fold"}
+
+
+@dataclass(frozen=True)
+class _Pack:
+    file: Path
+    arrays: dict[str, np.ndarray]
+
+    def __len__(self) -> int:
+        return len(self.arrays["points"])
+
+    def names(self, key: str) -> list[str]:
+        values = self.arrays.get(key, np.empty(0)).ravel().tolist()
+        return [v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in values]
+
+    def numbers(self, key: str, limit: int, axes: int = 1, least: int = 0) -> np.ndarray:
+        shape = self.arrays["points"].shape[:axes]
+        return whole_numbers(self.arrays[key], shape, limit, f"{self.file}: `{key}`", least)
+
+
+def convert(request: Request) -> Conversion:
+    files = _find(request)
+    packs = [_load(file) for file in files]
+    first = packs[0]
+    for pack in packs[1:]:
+        for key in "class_names", "part_offsets":
+            if key in pack.arrays and pack.names(key) != first.names(key):
+                raise PcmError(f"{pack.file}: `{key}` must be the same as in {first.file.name}.")
+    classes = _classes(packs)
+    offsets = _part_offsets(packs, classes)
+    splits = [_splits(pack, files[pack.file]) for pack in packs]
+    entries = (
+        entry
+        for pack, each in zip(packs, splits)
+        for entry in _entries(pack, each, classes, offsets)
+    )
+    points = min(max(first.arrays["points"].shape[1], 1), MOST_POINTS)
+    return Conversion(
+        entries,
+        sum(map(len, packs)),
+        InputHandling(points=points, up=request.up),
+        classes,
+        SplitRules(published=any("test" in each for each in splits)),
+        offsets,
+    )
+
+
+def _find(request: Request) -> dict[Path, Split | None]:
+    if request.source.is_file():
+        return {request.source: None}
+    found = matching(files_below(request.source), "*.npz")
+    trains = matching(found, "train.npz")
+    trains = [file for file in trains if file.parent == request.source] or trains
+    if len(trains) == 1:
+        beside = [file for file in found if file.parent == trains[0].parent]
+        return {file: split for split in SPLITS for file in matching(beside, f"{split}.npz")}
+    if len(found) == 1:
+        return {found[0]: None}
+    if found:
+        raise request.wrong_source("holds several sets of arrays; name one file or folder")
+    raise request.wrong_source()
+
+
+def _load(file: Path) -> _Pack:
+    try:
+        with file.open("rb") as opened, np.lib.npyio.NpzFile(opened) as stored:
+            arrays = {
+                SYNONYMS.get(key, key): np.asarray(stored[key])
+                for key in sorted(stored, key=lambda key: key in SYNONYMS)
+                if SYNONYMS.get(key, key) in KEYS
+            }
+    except (BadZipFile, ValueError, EOFError, MemoryError, zlib.error) as error:
+        raise PcmError(
+            f"{file}: not a readable .npz ({error}). Save arrays of numbers and text, "
+            "not objects, with numpy.savez."
+        ) from None
+    if "points" not in arrays:
+        raise PcmError(f"{file}: has no `points`. Save the clouds under that key.")
+    check_clouds(arrays["points"], f"{file}: `points`")
+    pack = _Pack(file, arrays)
+    for key in {"ids", "split"} & arrays.keys():
+        if len(pack.names(key)) != len(pack):
+            raise PcmError(f"{file}: `{key}` must have one value for each of {len(pack)} clouds.")
+    return pack
+
+
+def _classes(packs: list[_Pack]) -> list[str]:
+    """`class_names`, else the label numbers as names; none for an unlabelled set."""
+    if names := packs[0].names("class_names"):
+        if len(set(names)) < len(names):
+            raise PcmError(f"{packs[0].file}: `class_names` must all differ.")
+        return names
+    labels = [
+        pack.numbers("labels", MOST_CLASSES, least=UNLABELLED).max(initial=UNLABELLED)
+        for pack in packs
+        if "labels" in pack.arrays
+    ]
+    if not labels and "parts" in packs[0].arrays:
+        return ["shape"]
+    return [str(label) for label in range(max(labels, default=UNLABELLED) + 1)]
+
+
+def _part_offsets(packs: list[_Pack], classes: list[str]) -> list[int]:
+    """As given, else each category is taken to own the numbers up to its largest."""
+    first = packs[0]
+    if "parts" not in first.arrays:
+        return []
+    for pack in packs:
+        if "parts" not in pack.arrays:
+            raise PcmError(f"{pack.file}: has no `parts`, though {first.file.name} has.")
+    if "part_offsets" in first.arrays:
+        what = f"{first.file}: `part_offsets`"
+        offsets = whole_numbers(
+            first.arrays["part_offsets"], (len(classes) + 1,), MOST_PARTS + 1, what
+        )
+        if (np.diff(offsets) < 0).any():
+            raise PcmError(f"{what} must rise.")
+        return offsets.tolist()
+    ends = np.zeros(len(classes) + 1, np.int64)
+    for pack in packs:
+        largest = pack.numbers("parts", MOST_PARTS, axes=2).max(axis=1, initial=0)
+        np.maximum.at(ends, _labels(pack, classes) + 1, largest + 1)
+    return np.maximum.accumulate(ends).tolist()
+
+
+def _labels(pack: _Pack, classes: list[str]) -> np.ndarray:
+    least = 0 if "parts" in pack.arrays else UNLABELLED
+    if "labels" not in pack.arrays:
+        return np.full(len(pack), least)
+    return pack.numbers("labels", len(classes), least=least)
+
+
+def _splits(pack: _Pack, split: Split | None) -> list[Split | None]:
+    """The file's own split; in a single file, its `split` key or else its last `fold` as test."""
+    named = pack.names("split")
+    if not split and "train" in named:
+        known: dict[str, Split | None] = {each: each for each in SPLITS}
+        if strange := set(named) - known.keys():
+            raise PcmError(f"{pack.file}: `split` must be train, val or test, not {min(strange)}.")
+        return [known[name] for name in named]
+    if not split and "fold" in pack.arrays:
+        folds = pack.numbers("fold", MOST_CLASSES)
+        if len(np.unique(folds)) > 1:
+            return ["test" if last else "train" for last in folds == folds.max()]
+    return [split] * len(pack)
+
+
+def _entries(
+    pack: _Pack, splits: list[Split | None], classes: list[str], offsets: list[int]
+) -> Iterator[Entry]:
+    ids = pack.names("ids") or [f"{pack.file.stem}/{row}" for row in range(len(pack))]
+    all_parts = pack.numbers("parts", MOST_PARTS, axes=2) if offsets else [None] * len(pack)
+    for row, (label, parts) in enumerate(zip(_labels(pack, classes), all_parts)):
+        name = f"{pack.file}[{row}]"
+        if parts is not None:
+            check_parts(parts, offsets, label, name)
+        scan = cloud_scan(pack.arrays["points"][row], name, parts)
+        label_name = None if label == UNLABELLED else classes[label]
+        yield Entry(ids[row], name, scan, label_name, splits[row])

@@ -1,0 +1,45 @@
+"""Find a source's files in the folder that the user named, or somewhere below it."""
+
+import os
+import re
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+
+def is_clutter(path: Path) -> bool:
+    """Hidden files, what archivers and Office leave, and our own prepared sets."""
+    return path.name.startswith((".", "~$", "__MACOSX")) or (path / "set.json").is_file()
+
+
+def files_below(root: Path) -> list[Path]:
+    """Every file but clutter, in natural order. Links are followed, but not in circles."""
+    found: list[Path] = []
+
+    def visit(folder: Path, ancestors: frozenset[Path]) -> None:
+        if (real := folder.resolve()) in ancestors:
+            return
+        with os.scandir(folder) as listing:
+            entries = sorted(listing, key=lambda entry: natural_key(entry.name))
+        for entry in entries:
+            path = folder / entry.name
+            if is_clutter(path):
+                continue
+            if entry.is_dir():
+                visit(path, ancestors | {real})
+            else:
+                found.append(path)
+
+    if root.is_dir():
+        visit(root, frozenset())
+    return found
+
+
+def matching(files: list[Path], pattern: str) -> list[Path]:
+    """The files whose name, in lower case, fits `pattern`."""
+    return [file for file in files if fnmatchcase(file.name.lower(), pattern)]
+
+
+def natural_key(name: str) -> tuple[list[str | int], str]:
+    """Sorts scan_2 before scan_10."""
+    runs = re.split(r"([0-9]+)", name.casefold())
+    return [int(run) if place % 2 else run for place, run in enumerate(runs)], name

@@ -1,0 +1,97 @@
+"""Entries from arrays that hold many clouds, in memory or in HDF5 files."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pcmamba.datasets.conversion import Entry
+from pcmamba.datasets.prepared import Split
+from pcmamba.errors import PcmError
+from pcmamba.scans.scan import Scan
+
+BLOCK = 512  # clouds read from an HDF5 file at a time
+
+
+def cloud_scan(points: np.ndarray, name: str, parts: np.ndarray | None = None) -> Scan:
+    """A scan of the finite points in the first three columns."""
+    vertices = points[:, :3].astype(np.float64)
+    finite = np.isfinite(vertices).all(axis=1)
+    labels = None if parts is None else parts[finite]
+    return Scan(vertices[finite], name=name, labels=labels, dropped=int((~finite).sum()))
+
+
+def check_clouds(points: Any, what: str) -> None:
+    if points.ndim != 3 or points.shape[2] < 3 or points.dtype.kind not in "iuf":
+        raise PcmError(
+            f"{what} must be numbers of shape (clouds, points, 3), "
+            f"not {points.dtype} of shape {points.shape}."
+        )
+
+
+def whole_numbers(
+    values: Any, shape: tuple[int, ...], limit: int, what: str, least: int = 0
+) -> np.ndarray:
+    """`values` as int64 of `shape`, each at least `least` and below `limit`."""
+    values = np.asarray(values)
+    if values.shape not in (shape, (*shape, 1)):
+        raise PcmError(f"{what} must have shape {shape}, not {values.shape}.")
+    if (
+        values.dtype.kind not in "iuf"
+        or not ((values >= least) & (values < limit) & (values == np.floor(values))).all()
+    ):
+        raise PcmError(f"{what} must be whole numbers from 0 to {limit - 1}.")
+    return values.reshape(shape).astype(np.int64)
+
+
+def check_parts(parts: np.ndarray, offsets: Sequence[int], label: int, name: str) -> None:
+    low, high = offsets[label], offsets[label + 1]
+    if not ((parts >= low) & (parts < high) & (parts == np.floor(parts))).all():
+        raise PcmError(f"{name}: its category's part labels must run from {low} to {high - 1}.")
+
+
+def hdf5_entries(
+    files: dict[Path, Split], classes: Sequence[str], part_offsets: Sequence[int] = ()
+) -> tuple[Iterator[Entry], int]:
+    """The rows of `data` and `label`, and of `pid` for a set with parts, and how many they are."""
+    import h5py
+
+    def unreadable(file: Path, error: Exception) -> PcmError:
+        return PcmError(f"{file}: truncated or not the expected file ({error}). Download it again.")
+
+    labels = {}
+    for file in files:
+        try:
+            with h5py.File(file) as stored:
+                check_clouds(stored["data"], f"{file}: `data`")
+                shape = stored["data"].shape
+                labels[file] = whole_numbers(
+                    stored["label"], shape[:1], len(classes), f"{file}: `label`"
+                )
+                if part_offsets and stored["pid"].shape != shape[:2]:
+                    raise PcmError(f"{file}: `pid` must have shape {shape[:2]}.")
+        except (OSError, KeyError) as error:
+            raise unreadable(file, error) from None
+
+    def entries_of(file: Path, split: Split) -> Iterator[Entry]:
+        with h5py.File(file) as stored:
+            for start in range(0, len(labels[file]), BLOCK):
+                block = slice(start, start + BLOCK)
+                clouds = stored["data"][block]
+                all_parts = stored["pid"][block] if part_offsets else [None] * len(clouds)
+                for row, (cloud, parts) in enumerate(zip(clouds, all_parts), start):
+                    name, label = f"{file}[{row}]", labels[file][row]
+                    if parts is not None:
+                        check_parts(parts, part_offsets, label, name)
+                    scan = cloud_scan(cloud, name, parts)
+                    yield Entry(f"{file.stem}/{row}", name, scan, classes[label], split)
+
+    def entries() -> Iterator[Entry]:
+        for file, split in files.items():
+            try:
+                yield from entries_of(file, split)
+            except OSError as error:
+                raise unreadable(file, error) from None
+
+    return entries(), sum(map(len, labels.values()))

@@ -1,0 +1,104 @@
+"""What `prepare` made, and what the user should know about it."""
+
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from pcmamba.datasets.conversion import Conversion, Skipped
+from pcmamba.datasets.prepared import SPLITS, UNLABELLED, Sample, SetIndex, Split
+from pcmamba.progress import log
+from pcmamba.records import Record
+
+FEW_TO_LEARN = 5
+
+
+class Copies(Record):
+    """Samples with the same coordinates."""
+
+    ids: list[str]
+    labels: list[str]  # more than one is a conflict
+
+
+class Preparation(Record):
+    name: str
+    path: str
+    kind: str
+    classes: list[str]
+    splits: dict[Split, int]
+    class_counts: dict[str, dict[Split, int]]
+    groups: int  # statues or figures
+    parts: int
+    skipped: list[Skipped]
+    duplicates: list[Copies]
+
+
+def summarise(
+    folder: Path, index: SetIndex, conversion: Conversion, skipped: list[Skipped]
+) -> Preparation:
+    counts = Counter((sample.label, sample.split) for sample in index.samples)
+    sizes = Counter(sample.split for sample in index.samples)
+    made = Preparation(
+        name=folder.name,
+        path=str(folder),
+        kind=index.kind,
+        classes=index.classes,
+        splits={split: sizes[split] for split in SPLITS},
+        class_counts={
+            name: {split: counts[label, split] for split in SPLITS}
+            for label, name in enumerate(index.classes)
+        },
+        groups=len({sample.group for sample in index.samples} - {""}),
+        parts=max(index.part_offsets, default=0),
+        skipped=skipped,
+        duplicates=_copies(index),
+    )
+    if conversion.official:
+        _compare_counts(made, conversion.official)
+    else:
+        _warn_of_gaps(made)
+    return made
+
+
+def _copies(index: SetIndex) -> list[Copies]:
+    """Few-shot episodes share shapes by design, so only copies within one count."""
+    same: defaultdict[tuple[str, str], list[Sample]] = defaultdict(list)
+    for sample in index.samples:
+        same[sample.hash, sample.tags.get("episode", "")].append(sample)
+    copies = [samples for samples in same.values() if len(samples) > 1]
+    if astride := sum(len({sample.split for sample in samples}) > 1 for samples in copies):
+        log.warning(f"Shapes that the source itself puts in two splits: {astride}.")
+    return [
+        Copies(
+            ids=[sample.id for sample in samples],
+            labels=sorted({index.classes[s.label] for s in samples if s.label != UNLABELLED}),
+        )
+        for samples in copies
+    ]
+
+
+def _compare_counts(made: Preparation, official: dict[str, int]) -> None:
+    found: Counter[str] = Counter()
+    for split, count in made.splits.items():
+        found[split if split in official else "train"] += count
+    differences = [
+        f"{found[split]:,} {split} samples in place of {count:,}"
+        for split, count in official.items()
+        if found[split] != count
+    ]
+    if differences:
+        log.warning(
+            f"This is not the official set: it has {', '.join(differences)}. "
+            "Scores on it do not compare with published ones."
+        )
+
+
+def _warn_of_gaps(made: Preparation) -> None:
+    rare = [
+        f"{name} ({counts['train']})"
+        for name, counts in made.class_counts.items()
+        if counts["train"] < FEW_TO_LEARN
+    ]
+    if rare:
+        log.warning(f"Few samples to train on: {', '.join(rare)}.")
+    if empty := [split for split in SPLITS if not made.splits[split]]:
+        wanting = "statues" if made.groups else "samples"
+        log.warning(f"Nothing is in {' or '.join(empty)}: add more {wanting}.")

@@ -1,0 +1,117 @@
+"""One ordered map over all usable cores."""
+
+import os
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import BrokenExecutor, Future
+from contextlib import contextmanager
+from itertools import islice
+from typing import TypeVar
+
+from pcmamba.errors import PcmError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+TRIAL_SECONDS = 0.25  # of work in this process, to learn what an item costs
+POOL_SECONDS = 4.0  # less work than this does not repay starting the workers
+BATCH_SECONDS = 0.1  # quick items travel together
+LARGEST_BATCH = 64
+ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS", "NUMBA")} | {
+    "VECLIB_MAXIMUM_THREADS": "1"
+}
+
+
+def ordered_map(
+    function: Callable[[T], R], items: Iterable[T], total: int
+) -> Generator[R, None, None]:
+    """Yield `function(item)` for each of about `total` items, in order.
+
+    Short jobs run in this process and long ones move to a worker per core, so the function, the
+    items and the results must pickle. Only a few batches are in flight, however many items wait.
+    """
+    remaining = iter(items)
+    spent = 0.0
+    for timed, item in enumerate(remaining):
+        start = time.perf_counter()
+        result = function(item)
+        if timed:  # the first call pays for imports and compilation
+            spent += time.perf_counter() - start
+        yield result
+        left = total - timed - 1
+        if spent > TRIAL_SECONDS and left > 1 and spent / timed * left > POOL_SECONDS:
+            break
+    else:
+        return
+    workers = min(usable_cores(), left)
+    if workers == 1:
+        yield from map(function, remaining)
+    else:
+        batch = min(1 + int(BATCH_SECONDS * timed / spent), LARGEST_BATCH)
+        yield from _pooled(function, remaining, workers, batch)
+
+
+def usable_cores() -> int:
+    """The cores that affinity, container quotas and LOKY_MAX_CPU_COUNT leave to this process."""
+    from joblib import cpu_count
+
+    return cpu_count()
+
+
+def _pooled(
+    function: Callable[[T], R], items: Iterator[T], workers: int, batch_size: int
+) -> Iterator[R]:
+    # loky starts fresh interpreters, as a fork after OpenMP can hang, and unlike `spawn` it does
+    # not run the caller's script again.
+    from joblib.externals.loky import ProcessPoolExecutor
+
+    pool = ProcessPoolExecutor(workers, initializer=_end_with_parent, env=ONE_THREAD)
+    pending: deque[Future[list[R]]] = deque()
+    try:
+        with _ignoring_interrupts():
+            pool.submit(int)  # starts the workers, which leave Ctrl-C to this process
+        while batch := list(islice(items, batch_size)):
+            pending.append(pool.submit(_map_batch, function, batch))
+            if len(pending) > 4 * workers:
+                yield from pending.popleft().result()
+        while pending:
+            yield from pending.popleft().result()
+    except BrokenExecutor:
+        raise PcmError(
+            "A worker process was killed, most likely for lack of memory. "
+            "Set LOKY_MAX_CPU_COUNT=1 to work on one file at a time."
+        ) from None
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def _map_batch(function: Callable[[T], R], batch: list[T]) -> list[R]:
+    return [function(item) for item in batch]
+
+
+@contextmanager
+def _ignoring_interrupts() -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield  # only the main thread may set a handler
+        return
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+
+
+def _end_with_parent() -> None:
+    """Leave no worker behind if the command is killed outright."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    parent = os.getppid()
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
