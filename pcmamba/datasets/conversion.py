@@ -20,7 +20,7 @@ class Request:
     seed: int = 0
     up: Axis = "y"
     variant: str = ""
-    encoding: str = "utf-8-sig"
+    encoding: str = "utf-8"
     figures: int = 200
     pieces: int = 40
 

@@ -22,6 +22,9 @@ class SplitRules:
     most_test: float = inf
 
 
+PUBLISHED = SplitRules(published=True)
+
+
 class Member(Protocol):
     @property
     def id(self) -> str: ...

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Container
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -43,3 +44,18 @@ def natural_key(name: str) -> tuple[list[str | int], str]:
     """Sorts scan_2 before scan_10."""
     runs = re.split(r"([0-9]+)", name.casefold())
     return [int(run) if place % 2 else run for place, run in enumerate(runs)], name
+
+
+def inside_wrappers(root: Path, files: list[Path], meaningful: Container[str] = ()) -> Path:
+    """Step down through folders that hold one folder and no more, as archives often do."""
+    while len(tops := {file.relative_to(root).parts[0] for file in files}) == 1:
+        inner = root / tops.pop()
+        if inner.name.casefold() in meaningful or not inner.is_dir():
+            break
+        root = inner
+    return root
+
+
+def listed_names(file: Path) -> list[str]:
+    """The names in a benchmark's list file, one to a line."""
+    return file.read_text(encoding="utf-8-sig", errors="replace").split()

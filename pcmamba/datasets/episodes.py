@@ -1,0 +1,45 @@
+"""Few-shot episodes: the official folds where a set has them, else seeded ones."""
+
+import numpy as np
+
+from pcmamba.datasets.kinds import how_to_prepare
+from pcmamba.datasets.prepared import PreparedSet
+from pcmamba.errors import PcmError
+
+EPISODE_TAG = "episode"
+TEST_SHAPES = 20  # for each class of an episode
+
+
+def episode_name(ways: int, shots: int, fold: int) -> str:
+    return f"{ways}way_{shots}shot/{fold}"
+
+
+def episode_rows(
+    prepared: PreparedSet, ways: int, shots: int, fold: int
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """The rows to train on, the rows to test on, and whether the fold is an official one."""
+    episodes = np.array([sample.tags.get(EPISODE_TAG, "") for sample in prepared.index.samples])
+    train, test = prepared.rows("train"), prepared.rows("test")
+    if (episodes != "").any():
+        inside = episodes == (name := episode_name(ways, shots, fold))
+        if not inside.any():
+            advice = how_to_prepare("modelnet-fewshot")
+            raise PcmError(f"{prepared.path}: has no fold {name}.\n{advice}")
+        return train[inside[train]], test[inside[test]], True
+
+    labels = prepared.labels
+    pools = [
+        (train[labels[train] == label], test[labels[test] == label])
+        for label in range(len(prepared.index.classes))
+    ]
+    pools = [(taught, tested) for taught, tested in pools if len(taught) >= shots and len(tested)]
+    if len(pools) < ways:
+        raise PcmError(
+            f"{prepared.path}: {len(pools)} classes have {shots} training samples and one to test "
+            f"on, but {ways} are needed. Use fewer ways or shots."
+        )
+    rng = np.random.default_rng([ways, shots, fold])
+    chosen = [pools[place] for place in sorted(rng.choice(len(pools), ways, replace=False))]
+    train = np.concatenate([rng.permutation(taught)[:shots] for taught, _ in chosen])
+    test = np.concatenate([rng.permutation(tested)[:TEST_SHAPES] for _, tested in chosen])
+    return np.sort(train), np.sort(test), False
