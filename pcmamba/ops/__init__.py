@@ -1,0 +1,25 @@
+"""Per operation: one entry point with its plain-torch definition; kernels in `cpu` and `gpu`."""
+
+from pcmamba.ops.backends import use_backend
+from pcmamba.ops.conv import causal_conv
+from pcmamba.ops.edges import edge_sum, gather, neighbour_attention, neighbour_max
+from pcmamba.ops.hilbert import hilbert_codes, hilbert_keys, hilbert_order
+from pcmamba.ops.norm import norm_relu
+from pcmamba.ops.scan import selective_scan
+from pcmamba.ops.search import farthest_points, nearest_neighbours
+
+__all__ = [
+    "causal_conv",
+    "edge_sum",
+    "farthest_points",
+    "gather",
+    "hilbert_codes",
+    "hilbert_keys",
+    "hilbert_order",
+    "nearest_neighbours",
+    "neighbour_attention",
+    "neighbour_max",
+    "norm_relu",
+    "selective_scan",
+    "use_backend",
+]

@@ -1,0 +1,27 @@
+"""Which device to run on, and in what precision."""
+
+import torch
+
+from pcmamba.errors import UsageError
+
+
+def choose_device(name: str | None = None) -> torch.device:
+    """The named device, checked, or else the best one present."""
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    if name is None:
+        return accelerator or torch.device("cpu")
+    count = torch.accelerator.device_count() if accelerator else 0
+    present = ["cpu", *(f"{accelerator}:{index}" for index in range(count))]
+    if name not in present and f"{name}:0" not in present:
+        raise UsageError(f"--device {name}: not on this machine, which has {', '.join(present)}.")
+    device = torch.device(name)
+    if device.index is not None:
+        torch.accelerator.set_device_index(device.index)
+    return device
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether bfloat16 products run in hardware. Emulated, they are slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()

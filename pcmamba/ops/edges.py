@@ -1,0 +1,90 @@
+"""Operations on the edges from each point to its neighbours.
+
+`neighbours` is always (batch, queries, k) indices into a (batch, n, channels) tensor.
+"""
+
+import torch
+from torch import Tensor
+
+from pcmamba.ops.operation import Operation, at_least_float32, require_shape
+
+
+def gather(values: Tensor, index: Tensor) -> Tensor:
+    """(batch, n, channels), (batch, ...) indices -> (batch, ..., channels)."""
+    batch, n, channels = values.shape
+    rows = index.flatten(1) + n * torch.arange(batch, device=index.device)[:, None]
+    return values.reshape(-1, channels).index_select(0, rows.flatten()).view(*index.shape, channels)
+
+
+def edge_sum(own: Tensor, other: Tensor, neighbours: Tensor) -> Tensor:
+    """own_i + other_j for each edge: (batch, queries, k, channels)."""
+    _require_graph(other, neighbours)
+    require_shape("own", own, *neighbours.shape[:2], other.shape[2])
+    return _SUM(own, other, neighbours)
+
+
+def neighbour_max(values: Tensor, neighbours: Tensor) -> Tensor:
+    """max_j values_j, per channel: (batch, queries, channels)."""
+    _require_graph(values, neighbours)
+    return _MAX(values, neighbours)
+
+
+def neighbour_attention(
+    logits: Tensor, encoding: Tensor, values: Tensor, neighbours: Tensor
+) -> Tensor:
+    """Σ_j softmax_j(logits_ij) (values_j + encoding_ij), per channel: (batch, queries, channels).
+
+    logits, encoding: (batch, queries, k, channels).
+    """
+    _require_graph(values, neighbours)
+    require_shape("logits", logits, *neighbours.shape, values.shape[2])
+    require_shape("encoding", encoding, *logits.shape)
+    return _ATTENTION(logits, encoding, values, neighbours)
+
+
+def _require_graph(values: Tensor, neighbours: Tensor) -> None:
+    require_shape("values", values, None, None, None)
+    require_shape("neighbours", neighbours, len(values), None, None)
+
+
+def _sum_definition(own: Tensor, other: Tensor, neighbours: Tensor) -> Tensor:
+    return own[:, :, None] + gather(other, neighbours)
+
+
+def _max_definition(values: Tensor, neighbours: Tensor) -> Tensor:
+    return gather(values, neighbours).max(2).values
+
+
+def _attention_definition(
+    logits: Tensor, encoding: Tensor, values: Tensor, neighbours: Tensor
+) -> Tensor:
+    weights = at_least_float32(logits).softmax(2)
+    return (weights * (gather(values, neighbours) + encoding)).sum(2).to(values.dtype)
+
+
+def _per_query(values: Tensor, neighbours: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    return values.new_empty(*neighbours.shape[:2], values.shape[2], dtype=dtype)
+
+
+_SUM = Operation(
+    "edge_sum",
+    "Tensor own, Tensor other, Tensor neighbours",
+    _sum_definition,
+    lambda own, other, neighbours: [own.new_empty(*neighbours.shape, own.shape[2])],
+    ("numba",),
+)
+_MAX = Operation(
+    "neighbour_max",
+    "Tensor values, Tensor neighbours",
+    _max_definition,
+    # The second buffer says which neighbour won.
+    lambda values, to: [_per_query(values, to), _per_query(values, to, torch.float32)],
+    ("numba",),
+)
+_ATTENTION = Operation(
+    "neighbour_attention",
+    "Tensor logits, Tensor encoding, Tensor values, Tensor neighbours",
+    _attention_definition,
+    lambda logits, encoding, values, neighbours: [_per_query(values, neighbours)],
+    ("numba",),
+)
