@@ -23,13 +23,17 @@ from pcmamba.datasets.breaking.geometry import (
 from pcmamba.datasets.breaking.kit import Kit
 
 
-def worn(kit: Kit, vertices: np.ndarray, rng: Generator) -> Iterator[tuple[str, Mesh]]:
+def worn(
+    kit: Kit, vertices: np.ndarray, lifelike: bool, rng: Generator
+) -> Iterator[tuple[str, Mesh]]:
     """Accessories for a figure in the rest pose, each with the joint that carries it."""
     centre, radii = _bounds(vertices[kit.vertices[:, 1] > 1.46])
-    for mesh in (*_hair(rng), *_hat(rng)):
+    for mesh in _hair(rng) if lifelike else (*_hair(rng), *_hat(rng)):
         yield "head", mesh.placed(radii, centre)
-    shod, mittens = rng.random(2) < (0.45, 0.15)
-    shoe = blob(rng.uniform(2.2, 4)).placed(rng.uniform([0.85, 0.9, 1], [1.15, 1.4, 1.15]))
+    shod, mittens = rng.random(2) < (0.4, 0.08)
+    shoe = blob(rng.uniform(2.1, 3.3)).placed(rng.uniform([0.8, 0.8, 0.98], [1.05, 1.15, 1.12]))
+    toe = shoe.vertices[:, 2:].clip(0)
+    shoe.vertices[:, 1:2] -= (shoe.vertices[:, 1:2] + 0.8) * toe * rng.uniform(0, 0.5)
     for side, sign in (("_l", 1), ("_r", -1)):
         if shod:
             foot = (kit.vertices[:, 1] < 0.06) & (kit.vertices[:, 0] * sign > 0)
@@ -50,20 +54,20 @@ def _hair(rng: Generator) -> Iterator[Mesh]:
     between, ball = rng.uniform, blob()
     if rng.random() < 0.3:  # a bun, anywhere from a topknot to the nape
         place = rotation(Z, rng.normal(0, 15)) @ rotation(X, -between(0, 115)) @ Y
-        yield ball.placed(between(0.25, 0.5) * between(0.8, 1.3, 3), place * between(0.95, 1.15))
-    if rng.random() < 0.15:  # long hair
+        yield ball.placed(between(0.17, 0.45) * between(0.8, 1.3, 3), place * between(0.95, 1.2))
+    if rng.random() < 0.12:  # long hair
         drop = between(0.2, 0.8)
         size = [between(0.85, 1.2), 0.85 + drop, between(0.55, 0.8)]
         yield blob(between(2, 3)).placed(size, [0, -drop, -0.4])
-    if rng.random() < 0.07:  # a plait
+    if rng.random() < 0.05:  # a plait
         yield ball.placed([0.3, between(0.6, 1.2), 0.25], [0, -0.5, -1])
-    if rng.random() < 0.13:  # a full beard
+    if rng.random() < 0.09:  # a full beard
         yield ball.placed(between([0.3, 0.4, 0.25], [0.7, 0.85, 0.5]), [0, -1.1, 0.5])
 
 
 def _hat(rng: Generator) -> Iterator[Mesh]:
-    """A quarter of all figures wear a helmet, a cap, a brimmed hat, a crown or a board."""
-    between, style = rng.uniform, rng.integers(20)
+    """A helmet, a cap or crown, a brimmed hat or a board; most often nothing."""
+    between, style = rng.uniform, rng.integers(14)
     tilt = rotation(X, -between(0, 40))
     if style == 0:
         yield blob().placed(between([1, 0.8, 1], [1.25, 1.3, 1.2]), [0, 0.4, -0.15], tilt)
@@ -99,4 +103,7 @@ def robe(covered: np.ndarray, top: float, hem: float, rng: Generator) -> Mesh:
         ring * radii[:, None] * (1 + relief * np.sqrt(fall)[:, None]) + (low + high)[:, None] / 2
     )
     rings[..., 1] = heights[:, None]
-    return loft(rings)
+    # Rings across the underside, because labels spread from the nearest vertex.
+    hub = rings[0].mean(0)
+    underside = hub + np.linspace(0.1, 0.9, 9)[:, None, None] * (rings[0] - hub)
+    return loft(np.concatenate([underside, rings]))

@@ -10,19 +10,20 @@ from pcmamba.datasets.breaking.geometry import Waves, lengths, log_uniform, ramp
 from pcmamba.datasets.breaking.kit import ARM, BODY, HEAD, Kit
 
 
-def dressed(kit: Kit, vertices: np.ndarray, rng: Generator) -> np.ndarray:
+def dressed(kit: Kit, vertices: np.ndarray, lifelike: bool, rng: Generator) -> np.ndarray:
+    bulk = 0.5 if lifelike else 1
     offset = _hair(kit, rng)
-    if rng.random() < 0.55:
-        cloth = np.maximum(_shirt(kit, rng), _trousers(kit, rng))
+    if rng.random() < (0.3 if lifelike else 0.75):
+        cloth = bulk * np.maximum(_shirt(kit, rng), _trousers(kit, rng))
         vertices = kit.smoothed(vertices, rng.integers(1, 8), cloth > 0.003)  # hides the muscles
         stretch = rng.choice([0.25, 1, 2.5])  # folds that hang, crumple or ring the limb
         folds = Waves(rng, rng.uniform(0.06, 0.2), rng.uniform(0, 0.008), 1)
         offset += cloth + ramp(cloth, 0, 0.01) * folds(kit.vertices * [1, stretch, 1])[:, 0]
         for extra, share in ((_armour, 0.25), (_belt, 0.3), (_collar, 0.3), (_boots, 0.4)):
-            if rng.random() < share:
+            if rng.random() < share * bulk:
                 offset += extra(kit, rng)
     if rng.random() < 0.6:  # no two sculptors agree on anatomy
-        lumps = Waves(rng, rng.uniform(0.15, 0.4), rng.uniform(0, 0.005), 1)
+        lumps = Waves(rng, rng.uniform(0.15, 0.4), rng.uniform(0, 0.004 * bulk), 1)
         offset += lumps(kit.folded)[:, 0] * (_down_the_arm(kit) < 0.45)
     normals = unit(kit.smoothed(kit.normals(vertices), 4))
     return vertices + normals * offset[:, None].astype(np.float32)
@@ -35,11 +36,11 @@ def _down_the_arm(kit: Kit) -> np.ndarray:
 
 def _shirt(kit: Kit, rng: Generator) -> np.ndarray:
     y, reach = kit.vertices[:, 1], _down_the_arm(kit)
-    thickness, hem = log_uniform(rng, 0.004, 0.03), rng.uniform(0.75, 1)
+    thickness, hem = log_uniform(rng, 0.003, 0.025), rng.uniform(0.75, 1)
     trunk = ramp(y, hem - 0.01, hem) * ramp(y, 1.42, 1.36) * (kit.labels != HEAD)
     trunk *= 1 + rng.uniform(0, 1) * ramp(y, 1.25, 1.05)  # hangs loose at the waist
     cuff = rng.uniform(0.36, 0.44) if rng.random() < 0.6 else rng.uniform(0.05, 0.3)
-    sleeve = (thickness + rng.random() ** 3 * 0.08 * reach) * ramp(reach, cuff + 0.01, cuff)
+    sleeve = (thickness + rng.random() ** 3 * 0.06 * reach) * ramp(reach, cuff + 0.01, cuff)
     return np.where(kit.labels == ARM, sleeve, thickness * trunk)
 
 
@@ -81,9 +82,9 @@ def _hair(kit: Kit, rng: Generator) -> np.ndarray:
     offset = np.zeros(len(y))
     if rng.random() < 0.7:
         hairline = y - rng.uniform(0.5, 1) * (z - 0.13) - rng.uniform(1.58, 1.62)
-        offset += ramp(hairline, 0, rng.uniform(0.005, 0.04)) * log_uniform(rng, 0.005, 0.035)
-    if rng.random() < 0.2:
+        offset += ramp(hairline, 0, rng.uniform(0.005, 0.04)) * log_uniform(rng, 0.004, 0.028)
+    if rng.random() < 0.12:
         beard = ramp(y, 1.49, 1.45) * ramp(y, 1.4, 1.42) * ramp(z, 0.04, 0.1) * ramp(x, 0.09, 0.04)
         offset += beard * rng.uniform(0.006, 0.03)
-    curls = Waves(rng, rng.uniform(0.03, 0.12), rng.uniform(0, 0.35))
+    curls = Waves(rng, rng.uniform(0.03, 0.12), 0.3 * rng.random() ** 2)
     return offset * (1 + curls(kit.vertices)[:, 0]) * (kit.labels == HEAD)

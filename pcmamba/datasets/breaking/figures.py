@@ -26,10 +26,11 @@ RIGHT = 4
 def synthetic_figure(rng: Generator) -> Scan:
     """A shaped, dressed and posed figure: a labelled mesh in metres, with +y up."""
     kit = load_kit()
-    rest, joints = shaped(kit, rng)
-    rest = dressed(kit, simplified(kit, rest, rng), rng)
+    lifelike = rng.random() < 0.5  # the others are freer in build and heavier in dress
+    rest, joints = shaped(kit, lifelike, rng)
+    rest = dressed(kit, simplified(kit, rest, rng), lifelike, rng)
     stance = choose(LEGS, rng)
-    stretches = bone_stretches(kit, rng)
+    stretches = bone_stretches(kit, lifelike, rng)
     turns = random_pose(kit, stance, clearance(kit, rest, joints, stretches), rng)
     transforms = bone_transforms(kit, joints, turns, stretches)
     mesh = Mesh(skinned(rest, kit.skin, transforms), kit.faces)
@@ -38,20 +39,20 @@ def synthetic_figure(rng: Generator) -> Scan:
         seat = (kit.labels != ARM) & (kit.vertices[:, 1] > 0.6)
         height = joints[kit.joint["thigh_l"], 1] - rng.uniform(0.05, 0.09)
         mesh.vertices[seat, 1] = np.maximum(mesh.vertices[seat, 1], height)
-    if rng.random() < 0.75:
+    if rng.random() < (0.55 if lifelike else 0.85):
         layers = [(mesh, regions)]
-        for joint, extra in worn(kit, rest, rng):
+        for joint, extra in worn(kit, rest, lifelike, rng):
             transform = transforms[kit.joint[joint]]
             region = regions[kit.skin[:, kit.joint[joint]].argmax()]
             placed = extra.placed(at=transform[:, 3], turn=transform[:, :3])
             layers.append((placed, np.full(len(placed.vertices), region)))
-        if rng.random() < (0.22 if stance == "standing" else 0.1):
+        if not lifelike and rng.random() < (0.4 if stance == "standing" else 0.15):
             layers.append(_robe(kit, mesh.vertices, rng))
-        mesh, regions = _fuse(layers, rng)
-    warp = Waves(rng, rng.uniform(0.6, 1.5), rng.uniform(0, 0.014))
-    vertices = (mesh.vertices + warp(mesh.vertices)) * rng.lognormal(0, 0.05, 3)
+        mesh, regions = _fuse(layers, log_uniform(rng, 0.008, 0.012 if lifelike else 0.018))
+    warp = Waves(rng, rng.uniform(0.6, 1.5), rng.uniform(0, 0.007 if lifelike else 0.014))
+    vertices = (mesh.vertices + warp(mesh.vertices)) * rng.lognormal(0, 0.035, 3)
     faces = mesh.faces
-    if rng.random() < 0.85:  # otherwise limbs that touch stay together as one part
+    if rng.random() < 0.75:  # otherwise limbs that touch stay together as one part
         a, b, c = regions[faces.T]
         faces = faces[((a ^ b) != RIGHT) & ((b ^ c) != RIGHT) & ((c ^ a) != RIGHT)]
     return Scan(vertices, faces, "a synthetic figure", regions % RIGHT)
@@ -73,11 +74,11 @@ def _regions(kit: Kit, stance: str, rng: Generator) -> np.ndarray:
 
     from_shoulder = places - kit.at("upperarm_l")
     outwards = rotation(Z, -rng.uniform(0, 35))[:, 0]
-    beyond = from_shoulder @ outwards > rng.triangular(-0.045, -0.005, 0.06)
+    beyond = from_shoulder @ outwards > rng.triangular(-0.045, -0.01, 0.05)
     shoulder = (lengths(from_shoulder) < 0.13) & (y > 1.25)
     regions[beyond & ((kit.labels == ARM) | shoulder)] = ARM
 
-    neck = y + rng.uniform(0.2, 0.6) * z - 1.5 * x**2 > rng.triangular(1.35, 1.41, 1.48)
+    neck = y + rng.uniform(0.2, 0.6) * z - 1.5 * x**2 > rng.triangular(1.37, 1.43, 1.48)
     skull = kit.skin[:, kit.joint["head"]] > 0.8
     regions[(neck & (x < 0.13)) | skull] = HEAD
     regions[np.isin(regions, (ARM, LEG)) & (kit.vertices[:, 0] < 0)] += RIGHT
@@ -98,11 +99,11 @@ def _robe(kit: Kit, posed: np.ndarray, rng: Generator) -> tuple[Mesh, np.ndarray
     return skirt, np.where(skirt.vertices[:, 1] < border, LEG, BODY)
 
 
-def _fuse(layers: list[tuple[Mesh, np.ndarray]], rng: Generator) -> tuple[Mesh, np.ndarray]:
+def _fuse(layers: list[tuple[Mesh, np.ndarray]], cell: float) -> tuple[Mesh, np.ndarray]:
     from scipy.spatial import KDTree
 
     whole = join([mesh for mesh, _ in layers])
     regions = np.concatenate([regions for _, regions in layers]).astype(np.uint8)
-    skin = fused(whole, log_uniform(rng, 0.009, 0.018))
+    skin = fused(whole, cell)
     tree = KDTree(whole.vertices, balanced_tree=False, compact_nodes=False)
     return skin, regions[tree.query(skin.vertices, eps=0.5)[1]]

@@ -79,16 +79,16 @@ def _arm(kit: Kit, posture: str, least_lift: float, rng: Generator) -> Turns:
         "clavicle": shrug,
         "upperarm": shrug.T @ swing(upper, direction) @ rotation(upper, twist),
         "lowerarm": rotation(np.cross(upper, lower), bend - rest_bend) @ roll,
-        "hand": roll @ rotation(rng.normal(size=3), rng.normal(0, 18)),
+        "hand": roll @ rotation(rng.normal(size=3), rng.normal(0, 14)),
     }
 
 
 def _hand(kit: Kit, rng: Generator) -> Turns:
     """An open hand, a relaxed one or a fist, with the fingers together or apart."""
-    curl = rng.uniform(*[(-12, 8), (5, 35), (50, 80)][rng.choice(3, p=[0.4, 0.3, 0.3])])
+    curl = rng.uniform(*[(-18, 5), (5, 35), (50, 80)][rng.choice(3, p=[0.45, 0.3, 0.25])])
     middle = kit.bones[kit.joint["middle_01_l"]]
     knuckles = kit.at("index_01_l") - kit.at("pinky_01_l")
-    together = rng.uniform(-0.4, 1.2)
+    together = rng.uniform(-0.7, 1.1)
     turns = {}
     for finger in FINGERS:
         bone = kit.bones[kit.joint[f"{finger}_01_l"]]
@@ -96,7 +96,8 @@ def _hand(kit: Kit, rng: Generator) -> Turns:
         turns[f"{finger}_01"] = bent @ swing(bone, bone + together * (middle - bone))
         turns[f"{finger}_02"] = turns[f"{finger}_03"] = bent
     thumb = kit.bones[kit.joint["thumb_02_l"]]
-    tucked = rng.uniform(-0.2, 0.8) if curl < 50 else rng.uniform(0.4, 0.9)
+    tucked = rng.uniform(-0.35, 0.7) if curl < 50 else rng.uniform(0.4, 0.9)
+    turns["thumb_01"] = rotation(middle, rng.uniform(-45, 5) if curl < 50 else 0)
     turns["thumb_02"] = swing(thumb, thumb + tucked * (middle - thumb))
     return turns
 

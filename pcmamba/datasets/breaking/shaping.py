@@ -10,9 +10,9 @@ FINGERS = ("index", "middle", "ring", "pinky")
 HAND = ("hand", "thumb", *FINGERS)
 
 
-def shaped(kit: Kit, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
+def shaped(kit: Kit, lifelike: bool, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
     """The vertices and joints of a random person in the rest pose."""
-    amounts = rng.uniform(*kit.shape_ranges.T) * rng.uniform(0.3, 1.1)
+    amounts = rng.uniform(*kit.shape_ranges.T) * rng.uniform(0.2, 0.7 if lifelike else 1.1)
     amounts[: kit.shape["head_fat"]] = 0  # these exclude one another, so are drawn below
     amounts[kit.shape["head_round"] : kit.shape["head_triangular"] + 1] *= 0.5
     amounts[kit.shape["gender_male"]] = rng.choice([-1, 1], p=[0.4, 0.6]) * rng.uniform(0.4, 1.1)
@@ -37,24 +37,25 @@ def shaped(kit: Kit, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
-def bone_stretches(kit: Kit, rng: Generator) -> np.ndarray:
+def bone_stretches(kit: Kit, lifelike: bool, rng: Generator) -> np.ndarray:
     """(joints, 3, 3) matrices that turn a person into a child, a cartoon or a maimed statue."""
     length, girth = np.ones((2, len(kit.joints)))
-    spread = 0.15 if rng.random() < 0.2 else 0.05
+    spread = 0.04 if lifelike else rng.uniform(0.04, 0.14)
     arms, legs, trunk = ("upperarm", "lowerarm"), ("thigh", "calf"), ("pelvis", "spine", "clavicle")
     for bones in (arms, legs, trunk, ("neck",), ("foot", "ball"), HAND):
         length[kit.named(*bones)] *= rng.lognormal(0, spread * 0.8)
         girth[kit.named(*bones)] *= rng.lognormal(0.02, spread)
+    girth[kit.named(*HAND)] *= rng.uniform(1, 1.2)
     for bone in (*arms, *legs):
         girth[kit.named(bone)] *= rng.lognormal(0.01, spread / 2)
     head = rng.lognormal(0, spread)
-    if rng.random() < 0.12:  # a child
+    if rng.random() < 0.1:  # a child
         head *= rng.uniform(1.2, 1.7)
         length[kit.named(*legs, "neck")] *= rng.uniform(0.7, 0.95)
         girth[kit.named("lowerarm", "calf")] *= rng.uniform(1, 1.25)
     length[kit.joint["head"]], girth[kit.joint["head"]] = head * rng.lognormal(0, spread / 2), head
     for extremity in (HAND, ("foot", "ball")):
-        if rng.random() < 0.04:
+        if not lifelike and rng.random() < 0.05:
             length[kit.named(*extremity)] = girth[kit.named(*extremity)] = 0.1
     along = kit.bones[:, :, None] * kit.bones[:, None]
     return length[:, None, None] * along + girth[:, None, None] * (np.eye(3) - along)
@@ -62,14 +63,14 @@ def bone_stretches(kit: Kit, rng: Generator) -> np.ndarray:
 
 def simplified(kit: Kit, vertices: np.ndarray, rng: Generator) -> np.ndarray:
     """Wear away the face and toes, and thicken the fingers, each some of the time."""
-    if rng.random() < 0.35:
-        vertices = kit.smoothed(vertices, rng.integers(3, 40), kit.labels == HEAD)
+    if rng.random() < 0.25:
+        vertices = kit.smoothed(vertices, rng.integers(2, 20), kit.labels == HEAD)
     if rng.random() < 0.4:
         vertices = kit.smoothed(vertices, rng.integers(5, 30), kit.vertices[:, 1] < 0.05)
     fingers = kit.skin[:, kit.named("thumb", *FINGERS)].sum(1)
-    swelling = fingers * rng.uniform(0, 0.005)
+    swelling = fingers * rng.uniform(0.0005, 0.005)
     # Faces differ by more than the kit's shapes allow.
     for centre in ([0, 1.51, 0.16], [0, 1.43, 0.13], [0.03, 1.57, 0.14], [0.08, 1.53, 0.04]):
         nearness = np.exp(-((lengths(kit.folded - centre) / 0.03) ** 2))
-        swelling = swelling + nearness * rng.normal(0.001, 0.003)
+        swelling = swelling + nearness * rng.normal(0.001, 0.002)
     return vertices + kit.smoothed(kit.normals(vertices), 2) * swelling[:, None].astype(np.float32)
