@@ -10,7 +10,7 @@ Axis = Literal["x", "y", "z"]
 
 
 class InputHandling(Record):
-    points: int = Field(1024, ge=1, le=65_536)
+    points: int = Field(default=1024, ge=1, le=65_536)
     # principal: along the principal axes, for data in no particular pose. upright: `up` turned
     # to +y. Both centre the cloud and scale it into the unit ball. unscaled: upright, as large
     # as it is stored.

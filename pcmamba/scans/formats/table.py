@@ -8,26 +8,34 @@ import numpy as np
 from pcmamba.errors import PcmError
 from pcmamba.scans.formats.arrays import scan_of
 from pcmamba.scans.formats.checks import check_size, damaged, incomplete
-from pcmamba.scans.formats.table_layout import COMMENT_MARKS, NUMBER, Layout, cells_of, find_layout
+from pcmamba.scans.formats.table_layout import (
+    COMMENT_MARKS,
+    NUMBER,
+    Layout,
+    cells_of,
+    find_layout,
+    is_comment,
+)
 from pcmamba.scans.scan import Scan
 
 LAYOUT_LINES = 100
 CHARACTERS_AT_ONCE = 1_000_000
 MAX_LINE = 10_000
 MISSING = {"", "-", "na", "n/a", "#n/a", "null", "none"}
+TOTALS = re.compile(r'(?i)[\s",;|]*(?:(?:grand |sub)?totals?|sum|mean|average|合计|总计)\b')
 COUNT_LINE = re.compile(r'[\s",;|]*(\d{1,30})[\s",;|]*')
 
 
 def read_table(path: Path) -> Scan:
-    blocks, declared, done = [], 0, 0
+    blocks = []
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         lines = file.readlines(CHARACTERS_AT_ONCE)
         if max(map(len, lines), default=0) > MAX_LINE:
             raise PcmError("its lines are too long for a point table. Write one point on each.")
         layout = find_layout(lines[:LAYOUT_LINES])
-        # A count stands just above the header, or below it; a PTS file has one for each scan.
-        above = lines[max(layout.preamble - 2, 0) : layout.preamble]
-        declared = sum(int(count[1]) for line in above if (count := COUNT_LINE.fullmatch(line)))
+        # The count is the last number alone above the points. PTS has more, one for each scan.
+        counts = filter(None, map(COUNT_LINE.fullmatch, lines[: layout.preamble][::-1]))
+        declared = next((int(count[1]) for count in counts), 0)
         done, lines = layout.preamble, lines[layout.preamble :]
         while lines:
             points, counted = _read_block(lines, layout, done + 1)
@@ -67,12 +75,14 @@ def _read_tidy(lines: list[str], layout: Layout) -> np.ndarray:
     # A field for every column makes numpy refuse a row with a cell missing.
     row = [(str(n), "f8" if n in layout.columns else "U1") for n in range(layout.width)]
     table = np.loadtxt(lines, row, comments=None, delimiter=layout.delimiter, ndmin=1)
+    if any(map(TOTALS.match, lines[-10:])):
+        raise ValueError("a spreadsheet's totals are no point")
     return np.stack([table[str(column)] for column in layout.columns], axis=1)
 
 
 def _read_line(line: str, layout: Layout, number: int) -> list[float] | None:
-    """None for a blank row, a comment, or words alone, such as a repeated header."""
-    if line.lstrip().startswith(COMMENT_MARKS) and not line.lstrip().startswith("#N/A"):
+    """None for a blank row, a comment, totals, or words alone, such as a repeated header."""
+    if is_comment(line) or TOTALS.match(line):
         return None
     cells = cells_of(re.split(r"\s#\s", line)[0], layout.delimiter)
     values = [cells[column] for column in layout.columns if column < len(cells)]

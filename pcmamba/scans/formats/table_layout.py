@@ -10,6 +10,7 @@ from pcmamba.errors import PcmError
 
 DELIMITERS = (";", "\t", "|", ",", None)  # None is any white space; the first wins a tie
 COMMENT_MARKS = ("#", "//", "%")
+SPREADSHEET_ERROR = re.compile(r"#(?:N/A|[A-Z/0]+[!?])")
 NUMBER = re.compile(r"(?i)[-+−]?(?:[.,]?\d(?:[.,'’\xa0\u202f]?\d)*\.?(?:e[-+]?\d+)?|nan|inf)")
 UNIT = re.compile(r"\([^()]*\)|\[[^][]*\]")
 AFFIX = r"(?:pos|position|coord|coords|coordinate|point|vertex|cartesian|坐标|[mc]?m)?"
@@ -40,6 +41,10 @@ def cells_of(line: str, delimiter: str | None) -> list[str]:
     return [cell.strip() for cell in row]
 
 
+def is_comment(line: str) -> bool:
+    return line.lstrip().startswith(COMMENT_MARKS) and not SPREADSHEET_ERROR.match(line)
+
+
 def find_layout(lines: list[str]) -> Layout:
     candidates = {delimiter: _number_rows(lines, delimiter) for delimiter in DELIMITERS}
     delimiter = max(DELIMITERS, key=lambda each: len(candidates[each]))
@@ -56,18 +61,9 @@ def find_layout(lines: list[str]) -> Layout:
         for index, column in enumerate(table)
         if 2 * len(found := [cell for cell in column if NUMBER.fullmatch(cell)]) > len(column)
     }
-    # A title may have three numbers too, but not where the table has its own.
-    first = min(numbers, default=0)
-    start = next(
-        (
-            n
-            for n, row in rows.items()
-            if NUMBER.fullmatch(row[0]) or _has_number(row, first, width)
-        ),
-        min(rows),
-    )
+    start = next((n for n, line in enumerate(lines) if _is_point(line, delimiter, numbers)), 0)
     header = _find_header(lines[:start], delimiter, width)
-    preamble, columns = header or (_title_lines(lines[:start], delimiter), _guess_columns(numbers))
+    preamble, columns = header or (start, _guess_columns(numbers))
     values = [cell for column in columns for cell in numbers.get(column, [])]
     needed = 1 + max([*numbers, *columns])
     return Layout(delimiter, _decimal_comma(values, delimiter), columns, width, needed, preamble)
@@ -77,19 +73,19 @@ def _number_rows(lines: list[str], delimiter: str | None) -> dict[int, list[str]
     rows = {
         number: cells_of(line, delimiter)
         for number, line in enumerate(lines)
-        if (delimiter or "") in line and not line.lstrip().startswith(COMMENT_MARKS)
+        if (delimiter or "") in line and not is_comment(line)
     }
     return {n: row for n, row in rows.items() if sum(map(bool, map(NUMBER.fullmatch, row))) >= 3}
 
 
-def _has_number(row: list[str], column: int, width: int) -> bool:
-    return len(row) == width and bool(NUMBER.fullmatch(row[column]))
-
-
-def _title_lines(lines: list[str], delimiter: str | None) -> int:
-    """Up to the first line that starts with a number: that is a point, however faulty."""
-    firsts = ["".join(cells_of(line, delimiter)[:1]) for line in lines]
-    return next((n for n, cell in enumerate(firsts) if NUMBER.fullmatch(cell)), len(lines))
+def _is_point(line: str, delimiter: str | None, numbers: dict[int, list[str]]) -> bool:
+    """True for a faulty point too, which must not pass for a title. A title may hold numbers."""
+    if is_comment(line):
+        return False
+    found = {n for n, cell in enumerate(cells_of(line, delimiter)) if NUMBER.fullmatch(cell)}
+    if delimiter:
+        return len(found & numbers.keys()) >= max(2, len(numbers) - 2)
+    return len(found) >= 2 and min(found) == min(numbers, default=0)
 
 
 def _find_header(
@@ -151,7 +147,7 @@ def _decimal_comma(values: list[str], delimiter: str | None) -> bool:
     commas = [value for value in values if value.rfind(",") > value.rfind(".")]
     if not commas or any(value.rfind(".") > value.rfind(",") >= 0 for value in values):
         return False
-    # 1,234 beside 987 or 9.87 may be over a thousand. If all are like it, only the unit is at stake.
+    # 1,234 beside 987 or 9.87 may be over a thousand. Where all are alike, only the unit changes.
     grouped = all(re.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+", value) for value in commas)
     if grouped and len(commas) < len(values) and delimiter != ";":
         raise PcmError(

@@ -1,0 +1,118 @@
+import struct
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pcmamba.errors import PcmError
+from pcmamba.scans.read import read_scan
+from pcmamba.scans.write import write_ply
+
+CORNERS = [[0, 0, 0], [1, 0, 0], [1, 1, 0], [0, 1, 0], [0.5, 2, 0.25]]
+ENCODINGS = {"ascii": None, "binary_little_endian": "<", "binary_big_endian": ">"}
+
+
+def ply(encoding="ascii", lists=((0, 1, 2, 3), (3, 2, 4)), element="face", vertices=CORNERS):
+    """The faces come first, and have a property after their list."""
+    header = (
+        f"ply\nformat {encoding} 1.0\ncomment 俑\nelement {element} {len(lists)}\n"
+        "property list uchar int vertex_indices\nproperty short flags\n"
+        f"element vertex {len(vertices)}\nproperty uchar label\n"
+        "property double x\nproperty float y\nproperty float z\nend_header\n"
+    )
+    rows = [(f"B{len(row)}ih", (len(row), *row, 7)) for row in lists]
+    rows += [("Bdff", (n, *vertex)) for n, vertex in enumerate(vertices)]
+    if order := ENCODINGS[encoding]:
+        return header.encode() + b"".join(struct.pack(order + code, *row) for code, row in rows)
+    return (header + "".join(" ".join(map(str, row)) + "\n" for _, row in rows)).encode()
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("ply") / "俑 01,a.PLY"
+
+    def read(data):
+        path.write_bytes(data)
+        return read_scan(path)
+
+    return read
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+@pytest.mark.parametrize(
+    ("element", "lists", "triangles"),
+    [
+        ("face", [(0, 1, 2), (3, 2, 4)], [[0, 1, 2], [3, 2, 4]]),
+        ("face", [(0, 1, 2, 3)], [[0, 1, 2], [0, 2, 3]]),
+        ("face", [(0, 1, 2, 3), (), (3, 2, 4)], [[0, 1, 2], [0, 2, 3], [3, 2, 4]]),
+        ("face", [(3, 2, 4), (0, 1, 2, 3)], [[3, 2, 4], [0, 1, 2], [0, 2, 3]]),
+        ("tristrips", [(0, 1, 3, 2, -1, 3, 2, 4)], [[0, 1, 3], [3, 1, 2], [3, 2, 4]]),
+        ("edge", [(0, 1)], []),
+    ],
+)
+def test_every_form(read, encoding, element, lists, triangles):
+    scan = read(ply(encoding, lists, element))
+    assert scan.vertices.tolist() == CORNERS
+    assert scan.faces.tolist() == triangles
+    assert scan.labels.tolist() == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_a_file_cut_anywhere_is_refused(read, encoding):
+    data = ply(encoding)
+    # Text cut inside its very last number is still well formed.
+    for size in range(len(data) - (4 if encoding == "ascii" else 0)):
+        with pytest.raises(PcmError, match=r"俑 01,a\.PLY: "):
+            read(data[:size])
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (ply().replace(b"vertex 5", b"vertex 1000000000"), "limit is 250,000,000"),
+        (ply().replace(b"vertex 5", b"vertex 200000000"), "incomplete"),
+        (ply().replace(b"vertex 5", b"vertex 4"), "more data"),
+        (ply().replace(b"double x", b"double u"), "no x, y and z"),
+        (ply().replace(b"double", b"real"), "property real x"),
+        (ply().replace(b"0.25", b"0,25"), "not a number"),
+        (ply(lists=[(0, 1, 5)]), "uses vertex 5"),
+        (ply(lists=[(0, 1, -1)]), "uses vertex -1"),
+        (ply(lists=[(0, 1, 2.5)]), "whole number"),
+        (ply(vertices=np.full((5, 3), np.nan).tolist()), "none of its 5 points is finite"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_faults_are_named(read, data, cause):
+    with pytest.raises(PcmError, match=cause):
+        read(data)
+
+
+def test_vertices_that_are_not_finite_go_with_their_faces(read):
+    scan = read(ply(vertices=[CORNERS[0], [np.inf, 0, 0], *CORNERS[2:]]))
+    assert (scan.dropped, scan.labels.tolist()) == (1, [0, 2, 3, 4])
+    assert scan.faces.tolist() == [[0, 1, 2], [2, 1, 3]]
+
+
+def test_writing_keeps_map_coordinates_faces_and_labels(tmp_path):
+    vertices = np.array(CORNERS) / 7 + [500_000, 5_800_000, 400]
+    faces, labels = np.array([[0, 1, 4]]), np.array([0, -1, 2, 300, 4])
+    write_ply(tmp_path / "a.ply", vertices, faces, np.full((5, 3), 200), labels)
+    scan = read_scan(tmp_path / "a.ply")
+    assert np.array_equal(scan.vertices, vertices)
+    assert np.array_equal(scan.faces, faces)
+    assert np.array_equal(scan.labels, labels)
+
+
+@settings(max_examples=200)
+@given(
+    st.sampled_from(list(ENCODINGS)), st.integers(0, 400), st.integers(0, 4), st.binary(max_size=4)
+)
+def test_a_mutated_file_gives_a_sound_scan_or_a_clear_error(read, encoding, at, cut, new):
+    data = ply(encoding)
+    at = len(data) - 1 - at % len(data)
+    try:
+        scan = read(data[:at] + new + data[at + cut :])
+    except PcmError:
+        return
+    assert np.isfinite(scan.vertices[scan.faces]).all()
