@@ -39,8 +39,8 @@ def random_cell(points: np.ndarray, halvings: int, rough: bool, rng: Generator) 
     """A cell that holds about 1 / 2**halvings of `points`; a rough whole may lose a corner."""
     points = points[:512]
     reach = float(np.median(lengths(points - points.mean(0)))) / 1.3**halvings
-    height = log_uniform(rng, 0.015, 0.09) * reach if rough else 0
-    warp = Waves(rng, reach * rng.uniform(1.2, 2.5), height, 3)
+    height = log_uniform(rng, 0.02, 0.13) * reach if rough else 0
+    warp = Waves(rng, reach * rng.uniform(1.6, 3.2), height, 3)
     points = points + warp(points)
     if not halvings:
         normals = unit(rng.normal(size=(rng.integers(3) if rough else 0, 3)))

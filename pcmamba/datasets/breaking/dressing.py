@@ -84,7 +84,9 @@ def _hair(kit: Kit, rng: Generator) -> np.ndarray:
         hairline = y - rng.uniform(0.5, 1) * (z - 0.13) - rng.uniform(1.58, 1.62)
         offset += ramp(hairline, 0, rng.uniform(0.005, 0.04)) * log_uniform(rng, 0.004, 0.028)
     if rng.random() < 0.12:
-        beard = ramp(y, 1.49, 1.45) * ramp(y, 1.4, 1.42) * ramp(z, 0.04, 0.1) * ramp(x, 0.09, 0.04)
+        beard = (
+            ramp(y, 1.48, 1.455) * ramp(y, 1.42, 1.44) * ramp(z, 0.04, 0.1) * ramp(x, 0.09, 0.04)
+        )
         offset += beard * rng.uniform(0.006, 0.03)
     curls = Waves(rng, rng.uniform(0.03, 0.12), 0.3 * rng.random() ** 2)
     return offset * (1 + curls(kit.vertices)[:, 0]) * (kit.labels == HEAD)

@@ -94,7 +94,7 @@ def _vessel(rng: Generator) -> list[Mesh]:
     """A pot, bowl, bottle, pipe or column: a turned profile, solid or hollow."""
     knots = rng.uniform(0.15, 1, rng.integers(2, 7))
     if rng.random() < 0.3:
-        knots = np.repeat([1, rng.uniform(0.25, 1)], [rng.integers(2, 5), 2])
+        knots = np.repeat([1, rng.uniform(0.25, 1)], [int(rng.integers(2, 5)), 2])
     radii = np.interp(np.linspace(0, 1, 22), np.linspace(0, 1, len(knots)), knots)
     radii = np.convolve(radii, np.ones(3) / 3, "valid")
     height = log_uniform(rng, 0.5, 7)

@@ -89,6 +89,15 @@ def points_on(mesh: Mesh, chosen: np.ndarray, rng: Generator) -> np.ndarray:
     return a + np.sqrt(along) * (b - a + across * (c - b))
 
 
+def components(edges: np.ndarray, count: int) -> np.ndarray:
+    """Which connected group each of `count` vertices belongs to."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    graph = coo_array((np.ones(len(edges)), tuple(edges.T)), shape=(count, count))
+    return connected_components(graph, directed=False)[1]
+
+
 def principal_axes(points: np.ndarray) -> np.ndarray:
     """The axes as rows, longest first."""
     centred = points - points.mean(0)

@@ -1,11 +1,11 @@
 """The rigged MakeHuman figure (CC0). Metres, +y up, facing +z, its left at +x."""
 
-from functools import cache
+from functools import cache, cached_property
 from importlib.resources import files
 
 import numpy as np
 
-from pcmamba.datasets.breaking.geometry import Mesh, face_vectors, unit
+from pcmamba.datasets.breaking.geometry import Mesh, components, face_vectors, lengths, unit
 
 ARM, BODY, HEAD, LEG = range(4)
 
@@ -36,11 +36,33 @@ class Kit:
         self._mean_of_ring = csr_array(
             (ones / np.bincount(corners)[corners], (corners, next_corners))
         )
-        self.folded = np.abs(self.vertices) * [1, 0, 0] + self.vertices * [
-            0,
-            1,
-            1,
-        ]  # right onto left
+        self._close_cavities()
+
+    @cached_property
+    def folded(self) -> np.ndarray:
+        """The template with its right side mirrored onto its left."""
+        return np.c_[np.abs(self.vertices[:, 0]), self.vertices[:, 1:]]
+
+    def _close_cavities(self) -> None:
+        """Flatten the inside of the mouth and the eye sockets into their openings.
+
+        Statues have neither, and a classifier would learn to know a head by them.
+        """
+        from scipy.sparse import eye_array
+        from scipy.sparse.linalg import splu
+
+        x, y, z = np.abs(self.vertices[:, 0]), *self.vertices.T[1:]
+        lips = (x < 0.028) & (np.abs(y - 1.486) < 0.004) & (z > 0.11) & (z < 0.147)
+        eyes = lengths(np.c_[x, y, z] - [0.029, 1.552, 0.118]) < 0.017
+        edges = np.transpose(self._mean_of_ring.nonzero())
+        group = components(edges[~(lips | eyes)[edges].any(1)], len(x))
+        hidden = np.flatnonzero(group != group[y.argmax()])
+        # A membrane: each hidden vertex is the mean of its neighbours.
+        rings = self._mean_of_ring[hidden]
+        solver = splu((eye_array(len(hidden), dtype=np.float32) - rings[:, hidden]).tocsc())
+        for values in (self.vertices, self.skin, *self.shape_dirs):
+            values[hidden] = 0
+            values[hidden] = solver.solve(rings @ values)
 
     def named(self, *prefixes: str) -> list[int]:
         return [index for name, index in self.joint.items() if name.startswith(prefixes)]
@@ -52,7 +74,7 @@ class Kit:
         return unit(self._faces_at @ face_vectors(Mesh(vertices, self.faces)))
 
     def smoothed(
-        self, values: np.ndarray, steps: int, where: np.ndarray | None = None
+        self, values: np.ndarray, steps: int | np.integer, where: np.ndarray | None = None
     ) -> np.ndarray:
         """Per-vertex `values`, averaged with their neighbours `steps` times."""
         rows = slice(None) if where is None else np.flatnonzero(where)

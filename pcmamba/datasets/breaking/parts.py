@@ -8,6 +8,7 @@ from numpy.random import Generator
 from pcmamba.datasets.breaking.geometry import (
     Mesh,
     Waves,
+    components,
     draw,
     face_vectors,
     lengths,
@@ -131,14 +132,6 @@ class MeshPart(Part):
     @cached_property
     def normals(self) -> np.ndarray:
         return self._outward(self.points, self._face_normals.take(self._sampled, 0))
-
-
-def components(edges: np.ndarray, count: int) -> np.ndarray:
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    graph = coo_array((np.ones(len(edges)), tuple(edges.T)), shape=(count, count))
-    return connected_components(graph, directed=False)[1]
 
 
 def mesh_parts(mesh: Mesh, labels: np.ndarray, label: int, rng: Generator) -> list[Part]:

@@ -15,6 +15,7 @@ from pcmamba.scans.scan import Scan
 CLASSES = ["arm", "body", "head", "leg"]
 SIZES = {"whole": 0.24, "half": 0.3, "quarter": 0.35, "eighth": 0.11}  # and their shares
 KINDS = {"patch": 0.38, "shell": 0.42, "solid": 0.2}
+SMALLEST = 200  # points; a sparse cloud is not cut into pieces with fewer
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ def break_figure(figure: Scan, rng: Generator, pieces: int) -> list[Piece]:
         kind = str(rng.choice(list(KINDS), p=list(KINDS.values())))
         if not isinstance(part, MeshPart):
             kind = "patch"
+            if len(part.points) < SMALLEST * 2 ** list(SIZES).index(size):
+                size = "whole"
         points = _surface(part, list(SIZES).index(size), kind, area, rng)
         scan = Scan(scanned(points, rng) * scale, name=f"piece {number} of {figure.name}")
         broken.append(Piece(scan, label, size, kind))

@@ -70,7 +70,7 @@ def simplified(kit: Kit, vertices: np.ndarray, rng: Generator) -> np.ndarray:
     fingers = kit.skin[:, kit.named("thumb", *FINGERS)].sum(1)
     swelling = fingers * rng.uniform(0.0005, 0.005)
     # Faces differ by more than the kit's shapes allow.
-    for centre in ([0, 1.51, 0.16], [0, 1.43, 0.13], [0.03, 1.57, 0.14], [0.08, 1.53, 0.04]):
+    for centre in ([0, 1.51, 0.16], [0, 1.45, 0.13], [0.03, 1.57, 0.14], [0.08, 1.53, 0.04]):
         nearness = np.exp(-((lengths(kit.folded - centre) / 0.03) ** 2))
         swelling = swelling + nearness * rng.normal(0.001, 0.002)
     return vertices + kit.smoothed(kit.normals(vertices), 2) * swelling[:, None].astype(np.float32)
