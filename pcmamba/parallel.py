@@ -17,7 +17,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 TRIAL_SECONDS = 0.25  # of work in this process, to learn what an item costs
-POOL_SECONDS = 4.0  # less work than this does not repay starting the workers
+WORKER_SECONDS = 2.5  # less work than this does not repay starting a worker
 BATCH_SECONDS = 0.1  # quick items travel together
 LARGEST_BATCH = 64
 ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS", "NUMBA")} | {
@@ -42,11 +42,12 @@ def ordered_map(
             spent += time.perf_counter() - start
         yield result
         left = total - timed - 1
-        if spent > TRIAL_SECONDS and left > 1 and spent / timed * left > POOL_SECONDS:
+        useful = min(left, int(spent / timed * left / WORKER_SECONDS)) if timed else 0
+        if spent > TRIAL_SECONDS and useful > 1:
             break
     else:
         return
-    workers = min(usable_cores(), left)
+    workers = min(usable_cores(), useful)
     if workers == 1:
         yield from map(function, remaining)
     else:
@@ -76,16 +77,18 @@ def _pooled(
         while batch := list(islice(items, batch_size)):
             pending.append(pool.submit(_map_batch, function, batch))
             if len(pending) > 4 * workers:
-                yield from pending.popleft().result()
+                yield from pending[0].result()
+                pending.popleft()
         while pending:
-            yield from pending.popleft().result()
+            yield from pending[0].result()
+            pending.popleft()
     except BrokenExecutor:
         raise PcmError(
             "A worker process was killed, most likely for lack of memory. "
             "Set LOKY_MAX_CPU_COUNT=1 to work on one file at a time."
         ) from None
     finally:
-        pool.shutdown(kill_workers=True)
+        pool.shutdown(kill_workers=bool(pending))  # after an error or Ctrl-C
 
 
 def _map_batch(function: Callable[[T], R], batch: list[T]) -> list[R]:

@@ -15,7 +15,7 @@ def is_archive(path: Path) -> bool:
     return path.is_file() and path.name.lower().endswith(ARCHIVE_SUFFIXES)
 
 
-def unpack(archive: Path, folder: Path) -> None:
+def unpack(archive: Path, folder: Path, advice: str) -> None:
     """Extract into `folder`. No member, by its name or as a link, can land outside it."""
     from lzma import LZMAError
 
@@ -45,4 +45,6 @@ def unpack(archive: Path, folder: Path) -> None:
         if getattr(error, "errno", None):  # the disk's fault, not the archive's
             raise
         cause = str(error).splitlines()[0].rstrip(":")
-        raise PcmError(f"{archive}: truncated or damaged ({cause}). Download it again.") from None
+        raise PcmError(
+            f"{archive}: truncated or damaged ({cause}). Fetch it again.\n{advice}"
+        ) from None

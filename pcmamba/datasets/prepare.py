@@ -43,15 +43,17 @@ def prepare(
     options = _checked_options(
         kind, seed=seed, up=up, variant=variant, encoding=encoding, figures=figures, pieces=pieces
     )
-    given = _checked_source(kind, source, options.get("variant", kind))
+    usual_name = options.get("variant", kind)
+    advice = how_to_prepare(usual_name)
+    given = _checked_source(kind, source, advice)
     origin = str(given.resolve()) if KINDS[kind].source else ""
-    folder = data_folder(data_dir) / _checked_name(name or options.get("variant", kind))
+    folder = data_folder(data_dir) / _checked_name(name or usual_name)
 
     with whole_folder(folder) as draft:
         earlier = _earlier_samples(folder, kind, origin, replace)
         unpacked = draft / "unpacked"  # on the data's disk, and cleared with a killed draft
         if is_archive(given):
-            unpack(given, unpacked)
+            unpack(given, unpacked, advice)
         request = Request(kind, unpacked if is_archive(given) else given, **options)
 
         def as_given(text: str) -> str:
@@ -67,7 +69,7 @@ def prepare(
         skipped = [Skipped(file=as_given(s.file), error=as_given(s.error)) for s in failures]
         if not rows:
             causes = "".join(f"{s.file}: {s.error}\n" for s in skipped[:FAILURES_QUOTED])
-            raise PcmError(f"{given}: nothing could be used.\n{causes}{how_to_prepare(kind)}")
+            raise PcmError(f"{given}: nothing could be used.\n{causes}{advice}")
 
         classes = conversion.classes or sorted({row.label for row in rows if row.label})
         numbers: dict[str | None, int] = {label: number for number, label in enumerate(classes)}
@@ -121,16 +123,16 @@ def _checked_options(kind: str, seed: int, **options: Any) -> dict[str, Any]:
     return options
 
 
-def _checked_source(kind: str, source: str | Path | None, wanted: str) -> Path:
+def _checked_source(kind: str, source: str | Path | None, advice: str) -> Path:
     if not KINDS[kind].source:
         if source is not None:
             raise UsageError(f"{kind} takes no source. Leave out '{source}'.")
         return Path()
     if source is None:
-        raise UsageError(f"{kind} needs a source.\n{how_to_prepare(wanted)}")
+        raise UsageError(f"{kind} needs a source.\n{advice}")
     path = Path(source).expanduser()
     if not path.exists():
-        raise PcmError(f"{path}: no such file or folder.\n{how_to_prepare(wanted)}")
+        raise PcmError(f"{path}: no such file or folder.\n{advice}")
     return path
 
 

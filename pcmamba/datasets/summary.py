@@ -80,22 +80,24 @@ def _compare_counts(made: Preparation, official: dict[str, int]) -> None:
     for split, count in made.splits.items():
         found[split if split in official else "train"] += count
     differences = [
-        f"{found[split]:,} {split} samples in place of {count:,}"
+        f"{split}: {found[split]:,} in place of {count:,}"
         for split, count in official.items()
         if found[split] != count
     ]
     if differences:
         log.warning(
-            f"This is not the official set: it has {', '.join(differences)}. "
+            f"This is not the official set ({'; '.join(differences)}). "
             "Scores on it do not compare with published ones."
         )
 
 
 def _warn_of_gaps(made: Preparation) -> None:
+    if len(made.classes) == 1 and not made.parts:
+        log.warning(f"The only class is '{made.classes[0]}'. A classifier needs at least two.")
     rare = [
         f"{name} ({counts['train']})"
         for name, counts in made.class_counts.items()
-        if counts["train"] < FEW_TO_LEARN
+        if counts["train"] < FEW_TO_LEARN and any(counts.values())
     ]
     if rare:
         log.warning(f"Few samples to train on: {', '.join(rare)}.")

@@ -138,11 +138,19 @@ def _part_offsets(packs: list[_Pack], classes: list[str]) -> list[int]:
         if (np.diff(offsets) < 0).any():
             raise PcmError(f"{what} must rise.")
         return offsets.tolist()
+    parts = [pack.numbers("parts", MOST_PARTS, axes=2) for pack in packs]
+    labels = np.concatenate([_labels(pack, classes) for pack in packs])
+    lowest = np.concatenate([each.min(axis=1, initial=MOST_PARTS) for each in parts])
+    highest = np.concatenate([each.max(axis=1, initial=0) for each in parts])
     ends = np.zeros(len(classes) + 1, np.int64)
-    for pack in packs:
-        largest = pack.numbers("parts", MOST_PARTS, axes=2).max(axis=1, initial=0)
-        np.maximum.at(ends, _labels(pack, classes) + 1, largest + 1)
-    return np.maximum.accumulate(ends).tolist()
+    np.maximum.at(ends, labels + 1, highest + 1)
+    offsets = np.maximum.accumulate(ends)
+    if (lowest < offsets[labels]).any():
+        raise PcmError(
+            f"{first.file}: two categories share numbers in `parts`. Number each category's "
+            "parts after those of the one before."
+        )
+    return offsets.tolist()
 
 
 def _labels(pack: _Pack, classes: list[str]) -> np.ndarray:

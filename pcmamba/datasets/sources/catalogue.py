@@ -20,6 +20,7 @@ HEADINGS = {
 }
 DELIMITERS = ",;\t|"
 UNKNOWN = {"", "-", "–", "—", "?", "n/a", "#n/a", "na", "none", "null", "unknown", "未知", "不详"}
+END = "end"
 SAVE_AS_CSV = 'In Excel, save it as "CSV UTF-8"'
 
 
@@ -40,13 +41,16 @@ def read_catalogue(path: Path, encoding: str) -> list[Listing] | None:
     """Its rows, as text; None for a table that has no headings for file and label."""
     text = _text(path, encoding)
     for delimiter in DELIMITERS:
-        stream = io.StringIO(text, newline="")
+        # An open quote would swallow every later row, and this last one with them.
+        stream = io.StringIO(f"{text}\n{END}", newline="")
         try:
-            rows = list(csv.reader(stream, delimiter=delimiter, skipinitialspace=True))
+            *rows, last = csv.reader(stream, delimiter=delimiter, skipinitialspace=True)
         except csv.Error:
             continue
         for number, row in enumerate(rows, 1):
             if columns := _columns(row, path):
+                if last != [END]:
+                    raise PcmError(f"{path}: row {len(rows) + 1} opens a quote. Close it.")
                 return _listings(rows, number, columns, path)
     return None
 
@@ -91,7 +95,7 @@ def _listings(
             if place < len(row) and folded(row[place]) not in UNKNOWN:
                 cells[column] = row[place].strip()
         if any("\n" in cell for cell in cells.values()):
-            raise PcmError(f"{path}: row {number} has a line break or an open quote in a cell.")
+            raise PcmError(f"{path}: row {number} has a line break in a name. Remove it.")
         if any(cells.values()) and row != rows[header - 1]:
             listings.append(Listing(number, **cells))
     return listings

@@ -40,14 +40,14 @@ class _Labelled:
 
 
 def convert(request: Request) -> Conversion:
-    named = request.source.is_file()
-    root = request.source.parent if named else request.source
+    root = request.source.parent if request.source.is_file() else request.source
     files = files_below(root)
-    if not named:
-        root = inside_wrappers(root, files, BODY_PARTS.keys() | SPLIT_FOLDERS.keys())
-    if catalogue := _catalogue(request, [file for file in files if file.parent == root]):
+    top = inside_wrappers(root, files)
+    if catalogue := _catalogue(request, [file for file in files if file.parent == top]):
+        root = catalogue[0].parent
         found, skipped = _from_catalogue(*catalogue, files)
     else:
+        root = _above_classes(root, files)
         found, skipped = _from_folders(root, files)
         if not found:
             raise request.wrong_source("no scans in class folders, and no CSV catalogue")
@@ -129,10 +129,22 @@ def _from_catalogue(
     return found, skipped
 
 
+def _above_classes(root: Path, files: list[Path]) -> Path:
+    """The folder that holds the class folders, which may lie inside the one that was named."""
+    scans = [file for file in files if file.suffix.lower() in SCAN_SUFFIXES]
+    scans = [s for s in scans if s.parent != root or s.suffix.lower() not in TEXT_SUFFIXES]
+    inner = inside_wrappers(root, scans, BODY_PARTS.keys() | SPLIT_FOLDERS.keys())
+    is_a_class = inner != root and all(scan.parent == inner for scan in scans)
+    return inner.parent if is_a_class else inner
+
+
 def _from_folders(root: Path, files: list[Path]) -> tuple[list[_Labelled], list[Skipped]]:
     """[SPLIT/]CLASS/[STATUE/]FILE, or with the split inside the class as ModelNet has it."""
     found, skipped, others = [], [], []
     for file in files:
+        if not file.is_relative_to(root):
+            others.append(file)
+            continue
         folders, split = list(file.relative_to(root).parent.parts), None
         for place, folder in enumerate(folders[:2]):
             if split := SPLIT_FOLDERS.get(folded(folder)):
@@ -145,7 +157,7 @@ def _from_folders(root: Path, files: list[Path]) -> tuple[list[_Labelled], list[
             found.append(_Labelled(file, folders[0], "".join(folders[1:2]), split))
         else:
             skipped.append(Skipped(file=str(file), error="not in a class folder."))
-    _mention("Not scans", others)
+    _mention("Not scans in class folders", others)
     return found, skipped
 
 

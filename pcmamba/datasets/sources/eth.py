@@ -16,7 +16,6 @@ from pcmamba.scans.read import read_scan
 
 HANDLING = InputHandling(up="z")
 OFFICIAL = {"gazebo_summer": 32, "gazebo_winter": 31, "wood_autumn": 32, "wood_summer": 37}
-SPELLINGS = {"wood_autmn": "wood_autumn"}  # as the registration package has it
 # The names of a scan, those in the sensor's own frame first.
 SCAN_NAMES = [
     r"hokuyo_(\d+)\.ply",
@@ -54,7 +53,8 @@ def _scenes(files: list[Path]) -> dict[str, list[Path]]:
             if numbered := re.fullmatch(pattern, file.name.lower()):
                 folders = (folder.name.lower() for folder in file.absolute().parents)
                 scene = next(name for name in folders if name not in FRAME_FOLDERS)
-                scans[SPELLINGS.get(scene, scene)].setdefault(int(numbered[1]), file)
+                scene = scene.replace("autmn", "autumn")  # as the registration package has it
+                scans[scene].setdefault(int(numbered[1]), file)
     return {scene: [file for _, file in sorted(scans[scene].items())] for scene in sorted(scans)}
 
 

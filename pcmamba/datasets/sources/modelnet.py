@@ -6,7 +6,7 @@ from pathlib import Path
 from pcmamba.datasets.conversion import Conversion, Entry, Request
 from pcmamba.datasets.prepared import Split
 from pcmamba.datasets.sources.search import files_below, listed_names, matching
-from pcmamba.datasets.sources.stacks import hdf5_entries
+from pcmamba.datasets.sources.stacks import hdf5_entries, ply_data_files
 from pcmamba.datasets.splits import PUBLISHED
 from pcmamba.errors import PcmError
 from pcmamba.scans.handling import InputHandling
@@ -29,7 +29,7 @@ def convert(request: Request) -> Conversion:
     for train_list in matching(files, "modelnet40_train.txt"):
         if any((train_list.parent / name).is_dir() for name in CLASSES):
             return _conversion(_resampled(train_list.parent), HANDLING)
-    if stacks := {f: half for half in HALVES for f in matching(files, f"ply_data_{half}*.h5")}:
+    if stacks := ply_data_files(files, with_parts=False):
         rows, total = hdf5_entries(stacks, CLASSES)
         return Conversion(rows, total, HANDLING, CLASSES, PUBLISHED, official=OFFICIAL_HDF5)
     meshes = [

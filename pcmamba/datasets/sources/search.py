@@ -6,10 +6,9 @@ from collections.abc import Container
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from pcmamba.progress import log
 
-def is_clutter(path: Path) -> bool:
-    """Hidden files, what archivers and Office leave, and our own prepared sets."""
-    return path.name.startswith((".", "~$", "__MACOSX")) or (path / "set.json").is_file()
+CLUTTER = (".", "~$", "__MACOSX")  # hidden files, and what Office and archivers leave
 
 
 def files_below(root: Path) -> list[Path]:
@@ -19,11 +18,16 @@ def files_below(root: Path) -> list[Path]:
     def visit(folder: Path, ancestors: frozenset[Path]) -> None:
         if (real := folder.resolve()) in ancestors:
             return
-        with os.scandir(folder) as listing:
-            entries = sorted(listing, key=lambda entry: natural_key(entry.name))
+        try:
+            entries = sorted(os.scandir(folder), key=lambda entry: natural_key(entry.name))
+        except PermissionError:
+            log.warning(f"{folder}: no permission to look inside, so left out.")
+            return
+        if any(entry.name == "set.json" for entry in entries):  # one of our prepared sets
+            return
         for entry in entries:
             path = folder / entry.name
-            if is_clutter(path):
+            if entry.name.startswith(CLUTTER):
                 continue
             if entry.is_dir():
                 visit(path, ancestors | {real})

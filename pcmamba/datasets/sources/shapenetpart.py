@@ -11,7 +11,7 @@ import numpy as np
 from pcmamba.datasets.conversion import Conversion, Entry, Request
 from pcmamba.datasets.prepared import SPLITS, Split
 from pcmamba.datasets.sources.search import files_below, matching
-from pcmamba.datasets.sources.stacks import check_parts, cloud_scan, hdf5_entries
+from pcmamba.datasets.sources.stacks import check_parts, cloud_scan, hdf5_entries, ply_data_files
 from pcmamba.datasets.splits import PUBLISHED
 from pcmamba.errors import PcmError
 from pcmamba.scans.handling import InputHandling
@@ -59,9 +59,7 @@ def convert(request: Request) -> Conversion:
         if any(next((root / synset).glob("*.txt"), None) for synset in SYNSETS):
             entries = [entry for split in SPLITS for entry in _listed(train_list.parent, split)]
             return conversion(entries, len(entries))
-    # ModelNet40's files have the same names, so its folder beside this one is passed over.
-    files = [file for file in files if not file.parent.name.startswith("modelnet")]
-    if stacks := {f: split for split in SPLITS for f in matching(files, f"ply_data_{split}*.h5")}:
+    if stacks := ply_data_files(files, with_parts=True):
         return conversion(*hdf5_entries(stacks, CLASSES, PART_OFFSETS))
     raise request.wrong_source()
 

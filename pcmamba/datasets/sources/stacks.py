@@ -1,13 +1,15 @@
 """Entries from arrays that hold many clouds, in memory or in HDF5 files."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pcmamba.datasets.conversion import Entry
-from pcmamba.datasets.prepared import Split
+from pcmamba.datasets.prepared import SPLITS, Split
+from pcmamba.datasets.sources.search import matching
 from pcmamba.errors import PcmError
 from pcmamba.scans.scan import Scan
 
@@ -51,31 +53,41 @@ def check_parts(parts: np.ndarray, offsets: Sequence[int], label: int, name: str
         raise PcmError(f"{name}: its category's part labels must run from {low} to {high - 1}.")
 
 
+def ply_data_files(files: list[Path], with_parts: bool) -> dict[Path, Split]:
+    """ModelNet40 and ShapeNetPart give their HDF5 files the same names; only one has parts."""
+    import h5py
+
+    def fits(file: Path) -> bool:
+        with _blaming(file), h5py.File(file) as stored:
+            return ("pid" in stored) == with_parts
+
+    return {
+        file: split
+        for split in SPLITS
+        for file in matching(files, f"ply_data_{split}*.h5")
+        if fits(file)
+    }
+
+
 def hdf5_entries(
     files: dict[Path, Split], classes: Sequence[str], part_offsets: Sequence[int] = ()
 ) -> tuple[Iterator[Entry], int]:
     """The rows of `data` and `label`, and of `pid` for a set with parts, and how many they are."""
     import h5py
 
-    def unreadable(file: Path, error: Exception) -> PcmError:
-        return PcmError(f"{file}: truncated or not the expected file ({error}). Download it again.")
-
     labels = {}
     for file in files:
-        try:
-            with h5py.File(file) as stored:
-                check_clouds(stored["data"], f"{file}: `data`")
-                shape = stored["data"].shape
-                labels[file] = whole_numbers(
-                    stored["label"], shape[:1], len(classes), f"{file}: `label`"
-                )
-                if part_offsets and stored["pid"].shape != shape[:2]:
-                    raise PcmError(f"{file}: `pid` must have shape {shape[:2]}.")
-        except (OSError, KeyError) as error:
-            raise unreadable(file, error) from None
+        with _blaming(file), h5py.File(file) as stored:
+            check_clouds(stored["data"], f"{file}: `data`")
+            shape = stored["data"].shape
+            labels[file] = whole_numbers(
+                stored["label"], shape[:1], len(classes), f"{file}: `label`"
+            )
+            if part_offsets and stored["pid"].shape != shape[:2]:
+                raise PcmError(f"{file}: `pid` must have shape {shape[:2]}.")
 
-    def entries_of(file: Path, split: Split) -> Iterator[Entry]:
-        with h5py.File(file) as stored:
+    def entries_of(file: Path) -> Iterator[Entry]:
+        with _blaming(file), h5py.File(file) as stored:
             for start in range(0, len(labels[file]), BLOCK):
                 block = slice(start, start + BLOCK)
                 clouds = stored["data"][block]
@@ -85,13 +97,16 @@ def hdf5_entries(
                     if parts is not None:
                         check_parts(parts, part_offsets, label, name)
                     scan = cloud_scan(cloud, name, parts)
-                    yield Entry(f"{file.stem}/{row}", name, scan, classes[label], split)
+                    yield Entry(f"{file.stem}/{row}", name, scan, classes[label], files[file])
 
-    def entries() -> Iterator[Entry]:
-        for file, split in files.items():
-            try:
-                yield from entries_of(file, split)
-            except OSError as error:
-                raise unreadable(file, error) from None
+    return (entry for file in files for entry in entries_of(file)), sum(map(len, labels.values()))
 
-    return entries(), sum(map(len, labels.values()))
+
+@contextmanager
+def _blaming(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, KeyError) as error:
+        raise PcmError(
+            f"{file}: truncated or not the expected file ({error}). Download it again."
+        ) from None

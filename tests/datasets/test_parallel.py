@@ -1,0 +1,80 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from pcmamba import parallel
+from pcmamba.errors import PcmError
+
+EAGER = """
+import json, os, time
+from pcmamba import parallel
+parallel.TRIAL_SECONDS, parallel.WORKER_SECONDS, parallel.usable_cores = 0, 1e-12, lambda: 2
+"""
+
+
+@pytest.fixture
+def eager(monkeypatch):
+    monkeypatch.setattr(parallel, "TRIAL_SECONDS", 0)
+    monkeypatch.setattr(parallel, "WORKER_SECONDS", 1e-12)
+    monkeypatch.setattr(parallel, "usable_cores", lambda: 2)
+
+
+def test_a_small_job_stays_in_this_process():
+    assert set(parallel.ordered_map(lambda _: os.getpid(), range(50), 50)) == {os.getpid()}
+    assert list(parallel.ordered_map(abs, [], 0)) == []
+
+
+def test_workers_keep_the_order_and_read_only_a_little_ahead(eager):
+    taken = []
+    items = (taken.append(n) or n for n in range(3000))
+    results = []
+    for result in parallel.ordered_map(lambda n: (n * n, os.getpid()), items, 3000):
+        results.append(result)
+        assert len(taken) - len(results) <= 9 * parallel.LARGEST_BATCH
+    assert [square for square, _ in results] == [n * n for n in range(3000)]
+    assert results[-1][1] != os.getpid()
+
+
+def test_an_error_in_a_worker_reaches_the_caller(eager):
+    with pytest.raises(ZeroDivisionError):
+        list(parallel.ordered_map(lambda n: 1 / n, [3, 2, 1, 0, 1], 5))
+
+
+def test_a_killed_worker_is_a_clear_error(eager):
+    with pytest.raises(PcmError, match="lack of memory"):
+        list(parallel.ordered_map(lambda n: n or os._exit(1), [3, 2, 1, 0, 1], 5))
+
+
+def test_a_script_without_a_main_guard_runs_once_under_spawn(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        f"{EAGER}import multiprocessing; multiprocessing.set_start_method('spawn')\n"
+        "def threads(n): return n, os.environ['NUMBA_NUM_THREADS']\n"
+        "os.environ['NUMBA_NUM_THREADS'] = '8'\n"
+        "print(json.dumps(list(parallel.ordered_map(threads, range(4), 4))))",
+        encoding="utf-8",
+    )
+    done = subprocess.run([sys.executable, script], capture_output=True, timeout=120)
+    assert json.loads(done.stdout) == [[0, "8"], [1, "8"], [2, "1"], [3, "1"]]
+    assert not done.stderr
+
+
+@pytest.mark.skipif(os.name == "nt", reason="signals a process group")
+def test_ctrl_c_stops_the_workers_quietly():
+    code = EAGER + (
+        "try:\n"
+        "    naps = [0, 0] + [0] * 64 + [1000] * 200\n"
+        "    for done, _ in enumerate(parallel.ordered_map(time.sleep, naps, len(naps))):\n"
+        "        if done == 2: print(flush=True)\n"
+        "except KeyboardInterrupt: raise SystemExit(130)\n"
+    )
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code], start_new_session=True, **pipes) as job:
+        job.stdout.readline()
+        os.killpg(job.pid, signal.SIGINT)
+        _, errors = job.communicate(timeout=120)  # ends when no worker holds the pipes
+    assert (job.returncode, errors) == (130, b"")
