@@ -51,7 +51,7 @@ class Kit:
         from scipy.sparse import eye_array
         from scipy.sparse.linalg import splu
 
-        x, y, z = np.abs(self.vertices[:, 0]), *self.vertices.T[1:]
+        x, y, z = np.abs(self.vertices[:, 0]), self.vertices[:, 1], self.vertices[:, 2]
         lips = (x < 0.028) & (np.abs(y - 1.486) < 0.004) & (z > 0.11) & (z < 0.147)
         eyes = lengths(np.c_[x, y, z] - [0.029, 1.552, 0.118]) < 0.017
         edges = np.transpose(self._mean_of_ring.nonzero())
