@@ -1,7 +1,8 @@
 """How library code reports without printing: notices go to `log`, loops through `track`."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -20,3 +21,14 @@ def show_with(display: Display | None) -> None:
 def track(items: Iterable[T], description: str, total: int) -> Iterable[T]:
     """Yield `items`, with progress and the time left where a display is set."""
     return _display(items, description, total) if _display else items
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Hold back ordinary notices, for a run that is one of many."""
+    level = log.level
+    log.setLevel(max(level, logging.WARNING))
+    try:
+        yield
+    finally:
+        log.setLevel(level)

@@ -1,5 +1,9 @@
 """Which device to run on, and in what precision."""
 
+import ctypes
+import platform
+from functools import cache
+
 import torch
 
 from pcmamba.errors import UsageError
@@ -25,3 +29,13 @@ def has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+@cache
+def reuse_freed_memory() -> None:
+    """Have glibc keep freed tensors' pages; faulting them in anew takes a quarter of a step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(mmap_max, 0)
+        mallopt(trim_threshold, -1)

@@ -25,7 +25,7 @@ def selective_scan(*given: Tensor) -> None:
 
 
 def selective_scan_backward(grad: Tensor, *given: Tensor) -> None:
-    x, dt, A, B, *_ = arguments = given[:8]
+    x, _, A, B, *_ = arguments = given[:8]
     checkpoints, grad_x, grad_dt, grad_A, grad_B, grad_C, grad_D, grad_bias, *grad_gate = given[8:]
     # Each task sums into a slot of its own, so the result does not depend on the thread count.
     per_cloud = torch.zeros(len(x), A.shape[1] + 2, len(A))  # A's rows, D, dt_bias

@@ -1,0 +1,67 @@
+"""Augmentation of a whole batch at once, on the device that holds it."""
+
+import math
+
+import torch
+from pydantic import Field, PositiveFloat
+from torch import Tensor
+
+from pcmamba.records import Record
+
+# Principal axes have no sign: these half turns give the four frames that fit equally well.
+TURNS = ((1.0, 1.0, 1.0), (1.0, -1.0, -1.0), (-1.0, 1.0, -1.0), (-1.0, -1.0, 1.0))
+AXIS_DOUBT = 0.08  # how far another scan of a piece may move its second moments
+
+
+class Augmentation(Record):
+    scale: tuple[PositiveFloat, PositiveFloat] = (1.0, 1.0)
+    per_axis: bool = True
+    shift: float = Field(0.0, ge=0)
+    spin: bool = False  # about the up axis
+    mirror: bool = False
+    jitter: float = Field(0.0, ge=0)  # each cloud's noise has a deviation from 0 up to this
+
+
+def random_subset(batch: int, pool: int, count: int, device: torch.device) -> Tensor:
+    """(batch, count) indices below `pool`, in random order."""
+    return torch.rand(batch, pool, device=device).argsort()[:, :count]
+
+
+def augment(points: Tensor, settings: Augmentation, principal: bool = False) -> Tensor:
+    """(batch, n, 3), +y up; or, with `principal`, along its principal axes and kept so."""
+
+    def uniform(low: float, high: float, *shape: int) -> Tensor:
+        return points.new_empty(len(points), *shape).uniform_(low, high)
+
+    points = points * uniform(*settings.scale, 1, 3 if settings.per_axis else 1)
+    if settings.jitter:
+        points = points + torch.randn_like(points) * uniform(0, settings.jitter, 1, 1)
+    if principal:
+        return _another_principal_frame(points, settings.mirror)
+    if settings.mirror:
+        points[:, :, 0] *= uniform(-1, 1, 1).sign()
+    if settings.spin:
+        points = rotated(points, 2, 0, uniform(0, 2 * math.pi))
+    return points + uniform(-settings.shift, settings.shift, 1, 3)
+
+
+def rotated(points: Tensor, first: int, second: int, angle: Tensor) -> Tensor:
+    """Turn each cloud by its angle, from axis `first` towards axis `second`."""
+    axes = list(points.unbind(2))
+    a, b, cos, sin = axes[first], axes[second], angle.cos()[:, None], angle.sin()[:, None]
+    axes[first], axes[second] = cos * a - sin * b, sin * a + cos * b
+    return torch.stack(axes, 2)
+
+
+def _another_principal_frame(points: Tensor, mirror: bool) -> Tensor:
+    """The frame that a second scan might get: the closer two moments, the freer their axes."""
+    for first, second in ((0, 1), (1, 2), (0, 2)):  # one Jacobi sweep on disturbed moments
+        a, b = points[:, :, first], points[:, :, second]
+        aa, bb, ab = (a * a).mean(1), (b * b).mean(1), (a * b).mean(1)
+        doubt = torch.randn(2, len(points), device=points.device) * AXIS_DOUBT * (aa * bb).sqrt()
+        angle = torch.atan2(2 * ab + doubt[0], aa - bb + doubt[1]) / 2
+        points = rotated(points, first, second, -angle)
+    signs = torch.randint(2, (len(points), 1, 3), device=points.device) * 2 - 1
+    if not mirror:
+        signs[:, :, 2] = signs[:, :, 0] * signs[:, :, 1]
+    return points * signs / points.norm(dim=2, keepdim=True).amax(1, keepdim=True)

@@ -1,0 +1,55 @@
+"""What every architecture provides, and the classifier that is built on it."""
+
+from typing import Annotated
+
+from pydantic import Field
+from torch import Tensor, nn
+
+from pcmamba.models.layers import dense_stack
+from pcmamba.records import Record
+
+# Bounded, so that a model file cannot ask for an absurd network.
+Size = Annotated[int, Field(ge=1, le=16_384)]
+Depth = Annotated[int, Field(ge=1, le=64)]
+Rate = Annotated[float, Field(ge=0, lt=1)]
+
+
+class Architecture(Record):
+    """A model's settings. Each model's file has a subclass, whose defaults are its paper's."""
+
+    architecture: str
+    head: list[Size] = Field([512, 256], max_length=8)
+    head_bias: bool = False
+    dropout: Rate = 0.5
+
+    def backbone(self) -> "Backbone":
+        raise NotImplementedError
+
+    def segmenter(self, categories: int, parts: int) -> nn.Module | None:
+        """(batch, points, 3), (batch,) categories -> (batch, points, parts), if the model can."""
+        return None
+
+
+class Backbone(nn.Module):
+    """(batch, points, 3) -> (batch, `pooled_width`) features."""
+
+    pooled_width: int
+    penalty: Tensor | None = None  # of the latest training pass, to add to the loss
+
+
+class PointClassifier(nn.Module):
+    """(batch, points, 3) -> (batch, classes) logits."""
+
+    def __init__(self, settings: Architecture, classes: int) -> None:
+        super().__init__()
+        self.backbone = settings.backbone()
+        widths = [self.backbone.pooled_width, *settings.head]
+        self.head = dense_stack(widths, settings.head_bias, settings.dropout)
+        self.output = nn.Linear(widths[-1], classes)
+
+    def features(self, points: Tensor) -> Tensor:
+        """What the last layer sees."""
+        return self.head(self.backbone(points))
+
+    def forward(self, points: Tensor) -> Tensor:
+        return self.output(self.features(points))

@@ -1,0 +1,113 @@
+"""The model file: one `.safetensors` with all that is needed to use a model, and no user scan."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from pcmamba.errors import PcmError, UsageError
+from pcmamba.models.base import PointClassifier
+from pcmamba.models.calibration import Calibration
+from pcmamba.models.catalogue import ModelSettings
+from pcmamba.models.manbo import ManboSettings
+from pcmamba.models.reconstruction import Reconstructor
+from pcmamba.records import Record
+from pcmamba.scans.handling import InputHandling
+from pcmamba.storage import dump_record, parse_record, whole_file
+
+MODEL_FILE = "model.safetensors"  # its name in a run
+BUNDLED = Path(__file__).parent / "bundled"
+
+
+class ModelCard(Record):
+    name: str
+    task: Literal["classes", "parts", "reconstruction"]
+    model: ModelSettings
+    classes: list[str] = []  # for parts, the categories
+    part_offsets: list[int] = []
+    handling: InputHandling
+    calibration: Calibration | None = None
+    origin: dict[str, str | int] = {}
+
+    def build(self) -> nn.Module:
+        """The network, with fresh weights."""
+        network: nn.Module | None = None
+        if self.task == "classes":
+            network = PointClassifier(self.model, len(self.classes))
+        elif self.task == "parts":
+            network = self.model.segmenter(len(self.classes), max(self.part_offsets, default=0))
+        elif isinstance(self.model, ManboSettings):
+            network = Reconstructor(self.model)
+        if network is None:
+            raise UsageError(f"{self.name} has no network for the task '{self.task}'.")
+        return network
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    path: Path
+    card: ModelCard
+    network: nn.Module  # in evaluation mode
+
+
+def write_tensors(path: Path, tensors: dict[str, Tensor], record: Record) -> None:
+    stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    with whole_file(path) as draft:
+        draft.write_bytes(save(stored, {"pcmamba": dump_record(record)}))
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], str]:
+    """What `write_tensors` wrote: the tensors, and the record as text."""
+    try:
+        with safe_open(path, "pt") as file:
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            return tensors, (file.metadata() or {}).get("pcmamba", "")
+    except SafetensorError as error:
+        raise PcmError(f"{path}: cut short, or not a model file ({error}).") from None
+
+
+def model_path(source: str | Path) -> Path:
+    """The model file of a run, of `bundled`, or the file itself."""
+    path = BUNDLED if source == "bundled" else Path(source)
+    if not path.exists():
+        raise PcmError(f"{path}: no such run or model file.")
+    if path.is_dir() and not (path / MODEL_FILE).is_file():
+        raise PcmError(f"{path}: holds no {MODEL_FILE}. If its training stopped, use --resume.")
+    return path / MODEL_FILE if path.is_dir() else path
+
+
+def load_model(source: str | Path, device: torch.device | str = "cpu") -> StoredModel:
+    path = model_path(source)
+    tensors, text = read_tensors(path)
+    card = parse_record(ModelCard, text, path)
+    with _WithinBudget(path, sum(tensor.numel() for tensor in tensors.values())):
+        network = card.build()
+    shapes = {name: tensor.shape for name, tensor in network.state_dict().items()}
+    if shapes != {name: tensor.shape for name, tensor in tensors.items()}:
+        raise PcmError(f"{path}: damaged (its weights do not fit its architecture).")
+    if not all(tensor.isfinite().all() for tensor in tensors.values()):
+        raise PcmError(f"{path}: damaged (some weights are not finite).")
+    network.load_state_dict(tensors)
+    return StoredModel(path, card, network.to(device).eval())
+
+
+class _WithinBudget:
+    """Stops building a network once it outgrows the weights in its file."""
+
+    def __init__(self, path: Path, weights: int) -> None:
+        self.path, self.left = path, weights
+
+    def __enter__(self) -> None:
+        self.hook = nn.modules.module.register_module_parameter_registration_hook(self._count)
+
+    def __exit__(self, *_: object) -> None:
+        self.hook.remove()
+
+    def _count(self, module: nn.Module, name: str, parameter: Tensor) -> None:
+        self.left -= parameter.numel()
+        if self.left < 0:
+            raise PcmError(f"{self.path}: damaged (its weights do not fit its architecture).")

@@ -1,0 +1,136 @@
+"""MLGTM: five scales of local encoding, attention and Mamba, each max-pooled into the head.
+
+The paper gives no widths, order or fusion; docs/papers.md lists our readings.
+"""
+
+import math
+from typing import Literal, Self
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field, model_validator
+from torch import Tensor, nn
+
+from pcmamba import ops
+from pcmamba.models.base import Architecture, Backbone, Size
+from pcmamba.models.layers import (
+    Dense,
+    dense_stack,
+    interpolate,
+    max_over_rows,
+    neighbourhood,
+    spread_out,
+)
+from pcmamba.models.mlgtm_stage import LocalEncoding, TwoWayMamba, VectorAttention
+
+
+class MlgtmSettings(Architecture):
+    architecture: Literal["mlgtm"] = "mlgtm"
+    points: list[Size] = Field([1024, 256, 128, 64, 32], min_length=1, max_length=8)
+    widths: list[Size] = [64, 96, 192, 384, 704]
+    neighbours: Size = 24
+    state: Size = 16
+    encoding: Literal["both", "features", "coordinates"] = "both"
+    branches: Literal["both", "mamba", "attention"] = "both"
+    multi_scale: bool = True  # false pools the last scale alone
+    part_widths: list[Size] = [384, 256, 128, 128]
+    # Not in the paper: they let a small model learn in few epochs.
+    residual: bool = False  # add each stage's encoding to its output
+    unit_offsets: bool = False  # magnify offsets to about the size of the features
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not len(self.points) == len(self.widths) == len(self.part_widths) + 1:
+            raise ValueError("give points and widths for each scale, and one fewer part_widths")
+        return self
+
+    def backbone(self) -> "Mlgtm":
+        return Mlgtm(self)
+
+    def segmenter(self, categories: int, parts: int) -> nn.Module:
+        return MlgtmSegmenter(self, categories, parts)
+
+
+class Stage(nn.Module):
+    def __init__(self, settings: MlgtmSettings, count: int, inputs: int, width: int) -> None:
+        super().__init__()
+        self.settings, self.count = settings, count
+        self.encoding = LocalEncoding(
+            inputs, width, settings.encoding != "coordinates", settings.encoding != "features"
+        )
+        self.attention = VectorAttention(width) if settings.branches != "mamba" else None
+        self.mamba = (
+            TwoWayMamba(width, settings.state) if settings.branches != "attention" else None
+        )
+
+    def forward(self, sources: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The previous scale's points and features -> this scale's."""
+        points, own, k = sources, features, self.settings.neighbours
+        if self.count < sources.shape[1]:
+            chosen = spread_out(sources, self.count)
+            points, own = ops.gather(sources, chosen), ops.gather(features, chosen)
+        neighbours, offsets = neighbourhood(points, sources, k)
+        # On a surface in the unit ball, k of n points lie within about sqrt(k / n).
+        gain = 2 * math.sqrt(sources.shape[1] / k) if self.settings.unit_offsets else 1.0
+        feature_gain = gain if features is sources else 1.0
+        x = self.encoding(own, features, neighbours, offsets * gain, feature_gain)
+
+        terms = [x] if self.settings.residual else []
+        if self.attention:
+            if points is not sources:
+                neighbours, offsets = neighbourhood(points, points, k)
+            terms.append(self.attention(x, neighbours, offsets))
+        if self.mamba:
+            terms.append(self.mamba(x, points))
+        return points, sum(terms[1:], terms[0])
+
+
+class Mlgtm(Backbone):
+    def __init__(self, settings: MlgtmSettings) -> None:
+        super().__init__()
+        sizes = zip(settings.points, [3, *settings.widths], settings.widths)
+        self.stages = nn.ModuleList(Stage(settings, *size) for size in sizes)
+        self.first_pooled = 0 if settings.multi_scale else -1
+        self.pooled_width = sum(settings.widths[self.first_pooled :])
+
+    def scales(self, points: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """The points and features of each scale, finest first."""
+        scales = [(points, points)]
+        for stage in self.stages:
+            scales.append(stage(*scales[-1]))
+        return scales[1:]
+
+    def pool(self, scales: list[tuple[Tensor, Tensor]]) -> Tensor:
+        return torch.cat([max_over_rows(x) for _, x in scales[self.first_pooled :]], 1)
+
+    def forward(self, points: Tensor) -> Tensor:
+        return self.pool(self.scales(points))
+
+
+class MlgtmSegmenter(nn.Module):
+    """Climbs back up the scales with skip connections, beside a global vector."""
+
+    def __init__(self, settings: MlgtmSettings, categories: int, parts: int) -> None:
+        super().__init__()
+        self.categories = categories
+        self.backbone = Mlgtm(settings)
+        widths = [settings.widths[-1], *settings.part_widths]
+        self.ups = nn.ModuleList(
+            dense_stack([below + skip, width, width])
+            for below, skip, width in zip(widths, settings.widths[-2::-1], widths[1:])
+        )
+        self.overall = Dense(self.backbone.pooled_width, 256)
+        self.category = Dense(categories, 64)
+        self.join = Dense(256 + 64 + widths[-1], widths[-1])
+        self.dropout = nn.Dropout(settings.dropout)
+        self.part_output = nn.Linear(widths[-1], parts)
+
+    def forward(self, points: Tensor, category: Tensor) -> Tensor:
+        scales = self.backbone.scales(points)
+        sources, x = scales[-1]
+        for up, (targets, skip) in zip(self.ups, scales[-2::-1]):
+            sources, x = targets, up(torch.cat((interpolate(x, sources, targets), skip), 2))
+        named = self.category(F.one_hot(category, self.categories).to(points.dtype))
+        x = self.join.on_joined(torch.cat((self.overall(self.backbone.pool(scales)), named), 1), x)
+        logits = self.part_output(self.dropout(x))
+        return logits if sources is points else interpolate(logits, sources, points)

@@ -1,0 +1,88 @@
+"""One scale of MLGTM: local geometric encoding, then vector attention beside two-way Mamba."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from pcmamba import ops
+from pcmamba.models.layers import Dense, gelu_mlp
+from pcmamba.models.mamba import SelectiveSSM
+
+
+class LocalEncoding(nn.Module):
+    """max_j Conv([δ ; p_i - p_j]), where δ is a graph convolution on [f_i ; f_j - f_i]."""
+
+    def __init__(self, inputs: int, width: int, features: bool, coordinates: bool) -> None:
+        super().__init__()
+        self.coordinates = coordinates
+        self.graph = Dense(2 * inputs, width // 2) if features else None
+        self.conv = Dense(features * (width // 2) + coordinates * 3, width)
+
+    def forward(
+        self, own: Tensor, others: Tensor, neighbours: Tensor, offsets: Tensor, gain: float = 1.0
+    ) -> Tensor:
+        """own: f_i; others: the features that `neighbours` index; `gain` scales f_j - f_i."""
+        if self.graph is None:
+            return self.conv(-offsets, pool=True)
+        # W_a f_i + W_b (f_j - f_i) is (W_a - W_b) f_i + W_b f_j: one product a point, not an edge.
+        on_own, on_difference = self.graph.linear.weight.chunk(2, 1)
+        on_difference = on_difference * gain
+        # Near coordinates differ by less than bfloat16 resolves.
+        lowered = torch.is_autocast_enabled(own.device.type) and own.shape[2] > 3
+        with torch.autocast(own.device.type, enabled=lowered):
+            terms = F.linear(own, on_own - on_difference), F.linear(others, on_difference)
+        edges = ops.norm_relu(ops.edge_sum(*terms, neighbours), self.graph.norm)
+        if self.coordinates:
+            edges = torch.cat((edges, -offsets.to(edges.dtype)), 3)
+        return self.conv(edges, pool=True)
+
+
+class VectorAttention(nn.Module):
+    """Σ_j softmax_j(MLP4(MLP2 x_j - MLP3 x_i + e_ij)) ⊙ (x_j + e_ij), with e_ij = MLP1(p_j - p_i).
+
+    MLP4 starts with a linear map to a few channels. It is applied to each term before they are
+    summed, so the sum is never formed at full width on the edges.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        narrow = max(16, width // 16)
+        self.place, self.encoding = Dense(3, narrow), nn.Linear(narrow, width)  # MLP1
+        self.key, self.query = nn.Linear(width, width), nn.Linear(width, width)  # MLP2, MLP3
+        self.relate, self.logits = Dense(width, narrow), nn.Linear(narrow, width)  # MLP4
+        self.logits.bias.requires_grad_(False)  # the same for every j, so the softmax cancels it
+
+    def forward(self, x: Tensor, neighbours: Tensor, offsets: Tensor) -> Tensor:
+        place, narrow = self.place(offsets), self.relate.linear
+        relation = ops.edge_sum(
+            narrow(self.encoding.bias - self.query(x)), narrow(self.key(x)), neighbours
+        ) + F.linear(place, narrow.weight @ self.encoding.weight)
+        logits = F.linear(ops.norm_relu(relation, self.relate.norm), self.logits.weight)
+        encoding = F.linear(place, self.encoding.weight)
+        return ops.neighbour_attention(logits, encoding, x, neighbours) + self.encoding.bias
+
+
+class TwoWayMamba(nn.Module):
+    """MLP([forward ; backward]) along the Hilbert curve; each way is [SSM output ; gate]."""
+
+    def __init__(self, width: int, state: int) -> None:
+        super().__init__()
+        self.norm = nn.RMSNorm(width, 1e-5)
+        self.signal = nn.Linear(width, width, bias=False)
+        self.gates = nn.Linear(width, 2 * width, bias=False)
+        self.ssms = nn.ModuleList(SelectiveSSM(width, state, math.ceil(width / 16)) for _ in "fb")
+        self.norms = nn.ModuleList(nn.RMSNorm(width, 1e-5) for _ in "fb")
+        self.mlp = gelu_mlp(4 * width, 2 * width, width)
+
+    def forward(self, x: Tensor, points: Tensor) -> Tensor:
+        x = self.norm(x.to(self.norm.weight.dtype))
+        signal, gates = self.signal(x), F.silu(self.gates(x)).chunk(2, 2)
+        forward = ops.hilbert_order(points)
+        joined = []
+        # Only the scans need the order; every other layer works point by point.
+        for order, ssm, norm, gate in zip((forward, forward.flip(1)), self.ssms, self.norms, gates):
+            scanned = ops.gather(ssm(ops.gather(signal, order)), order.argsort())
+            joined += [norm(scanned.to(x.dtype)).to(gate.dtype), gate]
+        return self.mlp(torch.cat(joined, 2))

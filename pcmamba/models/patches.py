@@ -1,0 +1,27 @@
+"""The tokeniser of PointMamba and Point-MAE: cut a cloud into patches and encode each."""
+
+from torch import Tensor, nn
+
+from pcmamba import ops
+from pcmamba.models.layers import Dense, max_over_rows, neighbourhood, spread_out
+
+
+def cut_patches(points: Tensor, patches: int, size: int) -> tuple[Tensor, Tensor]:
+    """Centres (batch, patches, 3), and their points as offsets (batch, patches, size, 3)."""
+    centres = ops.gather(points, spread_out(points, patches))
+    return centres, neighbourhood(centres, points, size)[1]
+
+
+class PatchEncoder(nn.Module):
+    """Offsets -> a feature for each point of each patch; a patch's token is their max."""
+
+    def __init__(self, hidden: int, width: int) -> None:
+        super().__init__()
+        self.first = Dense(3, hidden, bias=True)
+        self.middle = nn.Linear(hidden, 2 * hidden)
+        self.second = Dense(4 * hidden, 4 * hidden, bias=True)
+        self.last = nn.Linear(4 * hidden, width)
+
+    def forward(self, offsets: Tensor) -> Tensor:
+        x = self.middle(self.first(offsets))
+        return self.last(self.second.on_joined(max_over_rows(x), x))

@@ -1,0 +1,3 @@
+# ScanObjectNN, objects alone.
+extends: obj-bg
+data: obj-only

@@ -1,0 +1,3 @@
+# Virtually broken figures, on which the bundled model is trained.
+extends: terracotta
+data: synthetic

@@ -1,0 +1,29 @@
+# Every mechanism of MANBO, at a size that trains on a laptop.
+model:
+  architecture: manbo
+  patches: 64
+  patch_size: 24
+  encoder_width: 16
+  width: 128
+  depth: 3
+  expand: 1
+  state: 8
+  heads: 4
+  drop_path: 0
+  local_steps: 2
+  max_pooled: 384
+  part_widths: [128, 96, 96, 64]
+  decoder_depth: 2
+  dropout: 0.3
+tasks: [classes, few-shot, parts, reconstruction]
+recipe:
+  optimizer: adamw
+  lr: 2.0e-3
+  weight_decay: 0.05
+  epochs: 30
+  warmup: 0.05
+  clip: 10
+  smoothing: 0.2
+  augment: {scale: [0.85, 1.15], shift: 0}
+presets:
+  shapenetpart: {batch_size: 16, smoothing: 0.1, model.patches: 128}

@@ -1,0 +1,23 @@
+# Every mechanism of MLGTM, at a size that trains on a laptop.
+model:
+  architecture: mlgtm
+  points: [256, 128, 64, 32, 16]
+  widths: [32, 64, 96, 128, 192]
+  part_widths: [128, 96, 96, 96]
+  neighbours: 12
+  state: 8
+  residual: true
+  unit_offsets: true
+  dropout: 0.3
+tasks: [classes, few-shot, parts]
+recipe:
+  optimizer: adamw
+  lr: 2.0e-3
+  weight_decay: 0.05
+  epochs: 30
+  warmup: 0.05
+  clip: 10
+  smoothing: 0.2
+  augment: {scale: [0.85, 1.15], shift: 0}
+presets:
+  shapenetpart: {batch_size: 16, smoothing: 0.1, model.points: [512, 128, 64, 32, 16]}

@@ -1,0 +1,56 @@
+"""Labelled pieces to compare a new one with. They stay in the run, out of the model file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from pcmamba.models.file import read_tensors, write_tensors
+from pcmamba.records import Record
+from pcmamba.storage import parse_record
+from pcmamba.training import cluster
+from pcmamba.training.tasks import ClassTask
+
+MOST_PIECES = 400
+PICTURE_POINTS = 1024
+
+
+class _Index(Record):
+    names: list[str]
+    labels: list[str]
+
+
+@dataclass(frozen=True)
+class Gallery:
+    names: list[str]
+    labels: list[str]
+    features: np.ndarray  # (pieces, width)
+    points: np.ndarray  # (pieces, n, 3) int8; 127 is the cloud's largest coordinate
+
+
+def write_gallery(path: Path, task: ClassTask) -> None:
+    """Up to MOST_PIECES training samples, taken from each class in turn."""
+    selection = task.selection
+    shuffled = np.random.default_rng(0).permutation(selection.train)
+    labels, turn = selection.labels[shuffled], np.zeros(len(shuffled))
+    for label in np.unique(labels):
+        turn[labels == label] = np.arange((labels == label).sum())
+    rows = np.sort(shuffled[turn.argsort(stable=True)[:MOST_PIECES]])
+    features = torch.from_numpy(task.outputs(rows, "Describing labelled pieces")[1])
+    points = selection.clouds(rows, PICTURE_POINTS)
+    points = (127 * points / points.abs().amax((1, 2), keepdim=True)).round().to(torch.int8)
+    index = _Index(
+        names=[selection.prepared.index.samples[row].id for row in rows],
+        labels=[selection.classes[label] for label in selection.labels[rows]],
+    )
+    if cluster.is_writer():
+        write_tensors(path, {"features": features.half(), "points": points}, index)
+
+
+def read_gallery(path: Path) -> Gallery:
+    tensors, text = read_tensors(path)
+    index = parse_record(_Index, text, path)
+    return Gallery(
+        index.names, index.labels, tensors["features"].float().numpy(), tensors["points"].numpy()
+    )

@@ -1,0 +1,63 @@
+"""Where a run's first weights come from."""
+
+from pathlib import Path
+
+from torch import Tensor, nn
+
+from pcmamba.errors import PcmError
+from pcmamba.models.file import ModelCard, load_model
+from pcmamba.models.published import is_published_checkpoint, published_weights
+
+_OUTPUTS = ("output.weight", "output.bias")  # a row for each class
+
+
+def load_start(network: nn.Module, card: ModelCard, start: str) -> str:
+    """Copy what `start` has into the fresh `network`, and say what was loaded and what was not."""
+    if start == "scratch":
+        return "Starting from scratch."
+    if is_published_checkpoint(Path(start)):
+        given, classes = published_weights(Path(start)), []
+    else:
+        stored = load_model(start)
+        given, classes = stored.network.state_dict(), stored.card.classes
+    fresh = network.state_dict()
+    outputs = {name: given.pop(name) for name in _OUTPUTS if name in given}
+    _require_same_backbone(start, given, fresh)
+
+    # A layer is loaded whole or not at all.
+    misfits = {_layer(n) for n, t in fresh.items() if n not in given or given[n].shape != t.shape}
+    loaded = {name: given[name] for name in fresh if _layer(name) not in misfits}
+    unused = {_layer(name) for name in given if name not in loaded}
+    shared = [name for name in card.classes if name in classes]
+    if outputs and shared and "output.weight" in fresh and "head" not in misfits:
+        for name, rows in outputs.items():
+            for each in shared:
+                fresh[name][card.classes.index(each)] = rows[classes.index(each)]
+        misfits.remove("output")
+        if added := [name for name in card.classes if name not in shared]:
+            misfits.add(f"the outputs for {', '.join(added)}")
+    network.load_state_dict(fresh | loaded)
+    notes = {"Reset": misfits, "Not used": unused}
+    listed = "".join(
+        f" {what}: {', '.join(sorted(names))}." for what, names in notes.items() if names
+    )
+    return f"Starting from the weights of {start}.{listed}"
+
+
+def _layer(name: str) -> str:
+    path = name.split(".")
+    return path[1] if path[0] == "backbone" else path[0]
+
+
+def _require_same_backbone(start: str, given: dict[str, Tensor], fresh: dict[str, Tensor]) -> None:
+    """Only these layers may be on one side alone: the pooling head, and LMGA on PointMamba."""
+    for name in sorted(given.keys() | fresh.keys()):
+        theirs, ours = (
+            tuple(side[name].shape) if name in side else "absent" for side in (given, fresh)
+        )
+        optional = "absent" in (theirs, ours) and _layer(name) in ("peaks", "lmga")
+        if name.startswith("backbone.") and theirs != ours and not optional:
+            raise PcmError(
+                f"--from {start}: its weights do not fit ({name} is {theirs} there and {ours} "
+                "here). Use the same model and settings, or --from scratch."
+            )

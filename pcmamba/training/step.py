@@ -1,0 +1,75 @@
+"""One optimisation step, which never waits for the device."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from pcmamba.ops.devices import has_bfloat16, reuse_freed_memory
+from pcmamba.training import cluster
+from pcmamba.training.data import Batch
+from pcmamba.training.predict import device_of
+from pcmamba.training.settings import Settings
+from pcmamba.training.tasks import Task
+
+NORM_MOMENTUM = 0.1
+
+
+def learning_rate(settings: Settings, step: int, steps: int) -> float:
+    """A linear warm-up, then half a cosine down to `final_lr`."""
+    warm = settings.warmup * steps
+    if step < warm:
+        share = min((step + 1) / warm, 1)
+    else:
+        share = (1 + math.cos(math.pi * (step - warm) / (steps - warm))) / 2
+    floor = min(settings.final_lr, settings.lr)
+    return floor + share * (settings.lr - floor)
+
+
+def make_optimizer(network: nn.Module, settings: Settings) -> torch.optim.Optimizer:
+    """Only weight matrices decay: not biases, norms, tokens, OrderScale or the scan's A."""
+    decayed: list[Tensor] = []
+    free: list[Tensor] = []
+    for name, parameter in network.named_parameters():
+        if parameter.requires_grad:
+            (decayed if name.endswith("weight") and parameter.ndim > 1 else free).append(parameter)
+    groups = [
+        {"params": decayed, "weight_decay": settings.weight_decay},
+        {"params": free, "weight_decay": 0.0},
+    ]
+    if settings.optimizer == "sgd":
+        return torch.optim.SGD(groups, settings.lr, momentum=0.9, fused=True)
+    return torch.optim.AdamW(groups, settings.lr, fused=True)
+
+
+class Stepper:
+    def __init__(self, task: Task) -> None:
+        reuse_freed_memory()
+        self.task, settings = task, task.settings
+        self.optimizer = make_optimizer(task.network, settings)
+        self.device = device_of(task.network)
+        self.bfloat16 = settings.precision == "bfloat16" or (
+            settings.precision == "auto" and has_bfloat16(self.device)
+        )
+        self.norms = [m for m in task.network.modules() if isinstance(m, nn.BatchNorm1d)]
+        self.forward = task.network
+        if cluster.size() > 1:
+            self.forward = DistributedDataParallel(self.forward)
+        if settings.compile:
+            self.forward = torch.compile(self.forward, mode="reduce-overhead")
+
+    def __call__(self, batch: Batch, lr: float) -> dict[str, Tensor]:
+        # The first batch replaces the running statistics, or a short run would keep their start.
+        for norm in self.norms:
+            norm.momentum = NORM_MOMENTUM if self.optimizer.state else 1.0
+        self.optimizer.zero_grad()
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
+            losses = self.task.losses(self.forward, batch)
+        (losses["loss"] * batch.share).backward()
+        if clip := self.task.settings.clip:
+            nn.utils.clip_grad_norm_(self.task.network.parameters(), clip, foreach=True)
+        for group in self.optimizer.param_groups:
+            group["lr"] = lr
+        self.optimizer.step()
+        return {name: loss.detach() * batch.share for name, loss in losses.items()}
