@@ -69,14 +69,16 @@ def _pooled(
     # not run the caller's script again.
     from joblib.externals.loky import ProcessPoolExecutor
 
-    pool = ProcessPoolExecutor(workers, initializer=_end_with_parent, env=ONE_THREAD)
+    pool = ProcessPoolExecutor(
+        workers, initializer=_start_worker, initargs=(os.getpid(),), env=ONE_THREAD
+    )
     pending: deque[Future[list[R]]] = deque()
     try:
         with _ignoring_interrupts():
             pool.submit(int)  # starts the workers, which leave Ctrl-C to this process
         while batch := list(islice(items, batch_size)):
             pending.append(pool.submit(_map_batch, function, batch))
-            if len(pending) > 4 * workers:
+            if len(pending) > 2 * workers:
                 yield from pending[0].result()
                 pending.popleft()
         while pending:
@@ -88,7 +90,10 @@ def _pooled(
             "Set LOKY_MAX_CPU_COUNT=1 to work on one file at a time."
         ) from None
     finally:
-        pool.shutdown(kill_workers=bool(pending))  # after an error or Ctrl-C
+        # After an error or Ctrl-C. loky fails if it is stopped with a batch not yet handed out.
+        while not all(future.running() or future.done() for future in pending):
+            time.sleep(0.01)
+        pool.shutdown(kill_workers=bool(pending))
 
 
 def _map_batch(function: Callable[[T], R], batch: list[T]) -> list[R]:
@@ -107,14 +112,14 @@ def _ignoring_interrupts() -> Iterator[None]:
         signal.signal(signal.SIGINT, handler)
 
 
-def _end_with_parent() -> None:
-    """Leave no worker behind if the command is killed outright."""
+def _start_worker(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    parent = os.getppid()
+    if os.name == "posix":
+        threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
 
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(1)
-        os._exit(1)
 
-    threading.Thread(target=watch, daemon=True).start()
+def _end_with(parent: int) -> None:
+    """Leave no worker behind if the command is killed outright."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)

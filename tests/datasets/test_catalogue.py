@@ -12,7 +12,7 @@ EXPECTED = {"pit 1/a.xyz": ("arm", "007"), "pit 1/b.xyz": ("head", "7")}
 FORMS = {
     "plain": "file,label,statue\npit 1/a.xyz,arm,007\npit 1/b.xyz,head,7\n",
     "excel": "\ufeffPit 1, 2024;;\r\n;;\r\nStatue;Notes;File name;Label\r\n"
-    '007;"worn;\r\nred";pit 1\\a.xyz;Arms\r\n;;;\r\n7;1,5;.\\pit 1\\b.xyz; HEAD \r\n',
+    '007;"worn;\r\nred";pit 1\\a.xyz;Arms\r\n;;;\r\n7;1,5;.\\pit 1\\b.xyz; HEAD \r\n;;Total;\r\n',
     "chinese": "文件名,部位,俑号\npit 1/a.xyz,手臂,007\npit 1/b.xyz,头部,7",
     "tabs": "Scan (path)\tType\tClass\tStatue ID\nA.XYZ\tclay\tarm\t007\nb\tclay\thead\t7\n",
     "another computer": "file,label,statue\nD:\\dig\\pit 1\\a.xyz,arm,007\nfile,label,statue\n"

@@ -34,7 +34,7 @@ def test_workers_keep_the_order_and_read_only_a_little_ahead(eager):
     results = []
     for result in parallel.ordered_map(lambda n: (n * n, os.getpid()), items, 3000):
         results.append(result)
-        assert len(taken) - len(results) <= 9 * parallel.LARGEST_BATCH
+        assert len(taken) - len(results) <= 5 * parallel.LARGEST_BATCH
     assert [square for square, _ in results] == [n * n for n in range(3000)]
     assert results[-1][1] != os.getpid()
 
@@ -67,7 +67,7 @@ def test_a_script_without_a_main_guard_runs_once_under_spawn(tmp_path):
 def test_ctrl_c_stops_the_workers_quietly():
     code = EAGER + (
         "try:\n"
-        "    naps = [0, 0] + [0] * 64 + [1000] * 200\n"
+        "    naps = [0, 0] + [0] * 64 + [1000] * 2000\n"
         "    for done, _ in enumerate(parallel.ordered_map(time.sleep, naps, len(naps))):\n"
         "        if done == 2: print(flush=True)\n"
         "except KeyboardInterrupt: raise SystemExit(130)\n"
@@ -78,3 +78,16 @@ def test_ctrl_c_stops_the_workers_quietly():
         os.killpg(job.pid, signal.SIGINT)
         _, errors = job.communicate(timeout=120)  # ends when no worker holds the pipes
     assert (job.returncode, errors) == (130, b"")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows does not tell a process that it is orphaned")
+def test_workers_end_with_a_parent_killed_while_they_start():
+    code = EAGER + (
+        "def items():\n"
+        "    yield from (1, 2)\n"
+        "    os.kill(os.getpid(), 9)\n"
+        "list(parallel.ordered_map(abs, items(), 10))\n"
+    )
+    # The pipes close only when every worker has gone.
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=120)
+    assert done.returncode == -signal.SIGKILL

@@ -114,6 +114,9 @@ def _from_catalogue(
         if len(matches) == 1 and listing.label:
             found.append(_Labelled(matches[0], listing.label, listing.statue))
             continue
+        if not (matches or listing.label or listing.statue or Path(listing.file).suffix):
+            log.info(f"Row {listing.row} of {path.name} is taken for a note: {listing.file}")
+            continue
         if not listing.file:
             cause = "names no file"
         elif not matches:
