@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 Json = Annotated[bool, Option("--json", help="Print one JSON document instead of tables.")]
 DataDir = Annotated[
@@ -24,3 +24,19 @@ Overrides = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a setting, such as epochs=30. Repeatable."),
 ]
+Model = Annotated[
+    str,
+    Argument(
+        metavar="MODEL",
+        help="manbo, mlgtm, manbo-small, mlgtm-small, pointmamba, point-mae, dgcnn or pointnet.",
+    ),
+]
+Start = Annotated[
+    str | None,
+    Option("--from", metavar="RUN_OR_FILE", help="The first weights; or `bundled`, or `scratch`."),
+]
+Out = Annotated[
+    Path | None, Option(metavar="RUN", help="The run's folder.", show_default="a new one in ./runs")
+]
+Resume = Annotated[bool, Option("--resume", help="Continue the run in --out where it stopped.")]
+Devices = Annotated[int, Option(min=1, help="Share the work among this many GPUs or processes.")]

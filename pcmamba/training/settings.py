@@ -48,7 +48,7 @@ class Settings(Record):
     epochs: PositiveInt
     batch_size: int = Field(32, ge=2)  # batch normalisation needs two clouds
     min_steps: PositiveInt = 1
-    optimizer: Literal["adamw", "sgd"] = "adamw"
+    optimizer: Literal["adamw", "sgd", "muon"] = "adamw"
     lr: PositiveFloat
     final_lr: NonNegativeFloat = 1e-6
     warmup: Rate = 0.0

@@ -9,6 +9,7 @@ from torch.nn.parallel import DistributedDataParallel
 from pcmamba.ops.devices import has_bfloat16, reuse_freed_memory
 from pcmamba.training import cluster
 from pcmamba.training.data import Batch
+from pcmamba.training.muon import Muon
 from pcmamba.training.predict import device_of
 from pcmamba.training.settings import Settings
 from pcmamba.training.tasks import Task
@@ -40,6 +41,8 @@ def make_optimizer(network: nn.Module, settings: Settings) -> torch.optim.Optimi
     ]
     if settings.optimizer == "sgd":
         return torch.optim.SGD(groups, settings.lr, momentum=0.9, fused=True)
+    if settings.optimizer == "muon":
+        return Muon(groups, settings.lr)
     return torch.optim.AdamW(groups, settings.lr, fused=True)
 
 

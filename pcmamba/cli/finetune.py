@@ -1,0 +1,61 @@
+"""`pcm finetune`."""
+
+import shlex
+from typing import Annotated
+
+from typer import Option
+
+from pcmamba.cli import options
+from pcmamba.cli.launch import spread_over
+from pcmamba.presets import preset_names
+from pcmamba.report import console
+
+EXAMPLE = "pcm finetune mlgtm-small --preset terracotta --set epochs=10"
+
+
+def command(
+    model: options.Model,
+    preset: Annotated[str, Option(help=f"{', '.join(preset_names('data'))}, or a YAML file.")],
+    data: options.Data = None,
+    start: options.Start = None,
+    protocol: Annotated[
+        str | None,
+        Option(
+            metavar="validation|paper",
+            help="`paper` trains on the validation samples too, and keeps the last epoch.",
+            show_default="validation",
+        ),
+    ] = None,
+    overrides: options.Overrides = None,
+    out: options.Out = None,
+    resume: options.Resume = False,
+    data_dir: options.DataDir = None,
+    device: options.Device = None,
+    devices: options.Devices = 1,
+    backend: options.Backend = None,
+    as_json: options.Json = False,
+) -> None:
+    """Train a model for classes, parts or few-shot folds."""
+    spread_over(devices, device)
+    from pcmamba.report.training import show_trained
+    from pcmamba.training import cluster
+    from pcmamba.training.commands import finetune
+
+    trained = finetune(
+        model,
+        preset,
+        data=data,
+        start=start,
+        protocol=protocol,
+        settings=overrides,
+        out=out,
+        resume=resume,
+        data_dir=data_dir,
+        device=device,
+        backend=backend,
+    )
+    if cluster.is_writer():
+        show_trained(trained, as_json)
+        if trained.model:
+            run = shlex.quote(trained.run)
+            console.notice(f"Next: pcm eval {run}, or pcm classify FILE --model {run}")
