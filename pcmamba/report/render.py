@@ -4,6 +4,8 @@ Each point becomes a small disc in the plane of its neighbours. Discs at nearly 
 their normals (surface splatting, Zwicker et al. 2001), so a sparse cloud reads as a lit solid.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -39,37 +41,59 @@ def render(
     `colours` are (n, 3) from 0 to 255. `view` is (azimuth, elevation) in degrees with +y up;
     (0, 0) looks from +z.
     """
+    return render_views(points, [view], colours, size)
+
+
+def render_views(
+    points: ArrayLike,
+    views: Sequence[tuple[float, float]],
+    colours: ArrayLike | None = None,
+    size: int = 256,
+) -> np.ndarray:
+    """(size, views * size, 3): a `render` from each view, side by side and to one scale."""
     cloud = np.asarray(points, np.float64)
     paint = np.broadcast_to(np.asarray(CLAY if colours is None else colours), cloud.shape)
-    if len(cloud) > MOST_POINTS:
-        kept = np.random.default_rng(0).choice(len(cloud), MOST_POINTS, replace=False)
-        cloud, paint = cloud[kept], paint[kept]
+    kept = np.random.default_rng(0).choice(len(cloud), min(len(cloud), MOST_POINTS), replace=False)
+    kept = kept[np.unique(cloud[kept], axis=0, return_index=True)[1]]  # copies would shrink discs
+    cloud, paint = cloud[kept] - cloud[kept[0]], paint[kept].astype(np.float32)
+    normals, radii = _discs(cloud)
 
-    # x to the right, y up and z towards the eye, in pixels from the middle of the frame.
-    cloud = cloud @ _camera(*view).T
-    cloud -= (cloud.min(0) + cloud.max(0)) / 2
-    half_width = np.abs(cloud[:, :2]).max() or 1.0
-    normals, radii = _discs(cloud / half_width)
-    scale = size * (0.5 - MARGIN) / (1 + np.median(radii))
-    cloud, radii = cloud * (scale / half_width), np.clip(radii * scale, 1.2, size * 0.05)
-    owner, pixel, depth, weight = _splats(cloud.astype(np.float32), normals, radii, size)
+    # x to the right, y up and z towards the eye, from the middle of the frame.
+    cameras = [_camera(*view).T for view in views]
+    turned = np.stack([cloud @ camera for camera in cameras])
+    turned -= (turned.min(1, keepdims=True) + turned.max(1, keepdims=True)) / 2
+    scale = size * (0.5 - MARGIN) / (np.abs(turned[..., :2]).max() + np.median(radii) or 1.0)
+    radii = np.clip(radii * scale, 1.2, 1.2 + size * 0.05).astype(np.float32)
+    return np.hstack(
+        [
+            _draw(each.astype(np.float32), (normals @ camera).astype("f4"), radii, paint, size)
+            for each, camera in zip(turned * scale, cameras)
+        ]
+    )
 
+
+def _draw(
+    cloud: np.ndarray, normals: np.ndarray, radii: np.ndarray, paint: np.ndarray, size: int
+) -> np.ndarray:
+    normals = np.where(normals[:, 2:] < 0, -normals, normals)
+    owner, pixel, depth, weight = _splats(cloud, normals, radii, size)
+    cover = np.bincount(pixel, weight, size * size)
     front = np.full(size * size, -np.inf, np.float32)
     np.maximum.at(front, pixel, depth)
     seen = depth > front[pixel] - radii[owner]
-    owner, pixel, weight = owner[seen], pixel[seen], weight[seen]
+    owner, pixel, weight, drawn = owner[seen], pixel[seen], weight[seen], np.flatnonzero(cover)
 
-    def blended(values: np.ndarray) -> np.ndarray:
-        return np.stack([np.bincount(pixel, weight * v[owner], size * size) for v in values.T], 1)
+    def summed(values: np.ndarray) -> np.ndarray:
+        return np.stack([np.bincount(pixel, weight * v[owner])[drawn] for v in values.T])
 
-    cover = np.bincount(pixel, weight, size * size)[:, None]
-    normal, colour = blended(normals), blended(paint) / np.maximum(cover, 1e-12)
-    normal /= np.maximum(np.linalg.norm(normal, axis=1, keepdims=True), 1e-12)
-    light = 0.34 + 0.58 * np.maximum(normal @ LIGHT, 0) + 0.18 * normal[:, 2]
-    light *= _openness(front.reshape(size, size), float(np.median(radii))).ravel()
-    opacity = np.minimum(cover * 12, 1)  # a disc's rim fades, which smooths the outline
-    picture = opacity * colour * light[:, None] + (1 - opacity) * 255
-    return picture.clip(0, 255).round().astype(np.uint8).reshape(size, size, 3)
+    normal, colour = summed(normals), summed(paint) / np.bincount(pixel, weight)[drawn]
+    normal /= np.maximum(np.linalg.norm(normal, axis=0), 1e-30)
+    light = 0.42 + 0.5 * np.maximum(LIGHT @ normal, 0) + 0.2 * normal[2]
+    light *= _openness(front.reshape(size, size), float(np.median(radii))).ravel()[drawn]
+    opacity = np.minimum(cover[drawn] * 16, 1)  # a disc's rim fades, which smooths the outline
+    picture = np.full((size * size, 3), 255, np.uint8)
+    picture[drawn] = (opacity * np.minimum(colour * light, 255) + (1 - opacity) * 255).round().T
+    return picture.reshape(size, size, 3)
 
 
 def _camera(azimuth: float, elevation: float) -> np.ndarray:
@@ -81,15 +105,14 @@ def _camera(azimuth: float, elevation: float) -> np.ndarray:
 
 
 def _discs(cloud: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each point's normal, turned to the eye, and a radius that closes the gaps around it."""
+    """Each point's normal, of either sign, and a radius that closes the gaps around it."""
     from scipy.spatial import KDTree
 
     distances, near = KDTree(cloud).query(cloud, np.arange(min(NEIGHBOURS, len(cloud))) + 1)
     spread = cloud[near] - cloud[near].mean(1, keepdims=True)
     normals = np.linalg.eigh(spread.transpose(0, 2, 1) @ spread)[1][:, :, 0]
-    normals *= np.where(normals[:, 2:] < 0, -1, 1)
-    reach = np.minimum(distances[:, -1], 1.5 * np.median(distances[:, -1]))  # strays stay small
-    return normals.astype(np.float32), (0.8 * reach).astype(np.float32)
+    reach = np.minimum(distances[:, -1], 1.3 * np.median(distances[:, -1]))  # strays stay small
+    return normals, 0.8 * reach
 
 
 def _splats(

@@ -1,0 +1,46 @@
+"""The labelled pieces that are most like a new one."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pcmamba.errors import PcmError
+from pcmamba.models.file import MODEL_FILE
+from pcmamba.training.gallery import read_gallery
+from pcmamba.training.run import Run
+
+
+@dataclass(frozen=True)
+class Match:
+    number: int  # in the gallery
+    name: str
+    label: str
+    similarity: float  # the cosine between the two pieces' features
+
+
+class LabelledPieces:
+    """The gallery of the run that `model_file` lies in."""
+
+    def __init__(self, model_file: Path, classes: list[str], width: int) -> None:
+        path = Run(model_file.parent).gallery_file
+        if model_file.name != MODEL_FILE or not path.is_file():
+            raise PcmError(
+                f"{model_file.name} has no labelled pieces to compare with, as they stay in the "
+                "run that trained it. Give the run's folder as the model."
+            )
+        self.gallery = read_gallery(path)
+        if self.gallery.features.shape[1] != width or set(self.gallery.labels) - set(classes):
+            raise PcmError(f"{path}: belongs to another model. Use the run as it was trained.")
+        self.directions = _unit(self.gallery.features)
+
+    def most_like(self, features: np.ndarray, count: int) -> list[Match]:
+        cosines = self.directions @ _unit(features)
+        return [
+            Match(n, self.gallery.names[n], self.gallery.labels[n], float(cosines[n]))
+            for n in np.argsort(-cosines, stable=True)[:count].tolist()
+        ]
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)

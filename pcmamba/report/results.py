@@ -1,0 +1,90 @@
+"""What `classify` shows in the terminal."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from pcmamba.inference.classifier import Classifier
+from pcmamba.inference.result import Result
+from pcmamba.models.file import BUNDLED
+from pcmamba.report import console
+
+VERDICTS = {
+    "confident": "answers this sure were nearly always right on validation pieces",
+    "unsure": "check it by eye",
+    "unfamiliar": "unlike the training pieces, so ignore the label",
+}
+UNCALIBRATED = (
+    "This model had no validation data, so it gives no verdicts and may be overconfident."
+)
+CLASSES_NAMED = 8
+
+
+def plain(text: str | None) -> str:
+    """A name with its control characters and undecodable bytes spelt out."""
+    return "".join(
+        ascii(sign)[1:-1] if sign < " " or "\x7f" <= sign < "\xa0" or "\ud800" <= sign < "\ue000"
+        else sign
+        for sign in text or ""
+    )  # fmt: skip
+
+
+def describe_model(classifier: Classifier) -> str:
+    card, names = classifier.card, classifier.classes
+    source = "the bundled model" if classifier.path.parent == BUNDLED else classifier.path
+    kinds = "categories" if card.task == "parts" else "classes"
+    known = ", ".join(names) if len(names) <= CLASSES_NAMED else f"{len(names)} {kinds}"
+    up = "" if card.handling.frame == "principal" else f"; {card.handling.up} is up"
+    return plain(f"{source} ({card.name}: {known}{up})")
+
+
+def gather(results: Iterable[Result]) -> list[Result]:
+    """Run through `results`, naming each fault as it comes."""
+    gathered = []
+    for result in results:
+        if result.error:
+            console.fail(plain(result.error))
+        elif result.dropped:
+            console.notice(
+                f"{plain(result.file)}: left out {result.dropped:,} of its points, as their "
+                "coordinates are not finite."
+            )
+        gathered.append(result)
+    return gathered
+
+
+def show_classes(results: Sequence[Result]) -> None:
+    rows = [
+        (
+            plain(result.file),
+            plain(result.label) or "-",
+            "failed" if result.error else result.verdict or "-",
+            console.percent(result.confidence),
+            "".join(f"{plain(name)} {console.percent(p):>6}" for name, p in result.ranking[1:2]),
+        )
+        for result in results
+    ]
+    console.print_table(["file", "label", "verdict", "confidence", "next"], rows, text_columns=3)
+    verdicts = Counter(result.verdict for result in results if not result.error)
+    meanings = [
+        f"{verdict}{f' ({verdicts[verdict]:,})' * (len(results) > 1)}: {meaning}"
+        for verdict, meaning in VERDICTS.items()
+        if verdicts[verdict]
+    ]
+    if verdicts:
+        console.notice("; ".join(meanings) + "." if meanings else UNCALIBRATED)
+
+
+def show_parts(results: Sequence[Result]) -> None:
+    parts = next((result["parts"] for result in results if not result.error), {})
+    rows = [
+        (plain(result.file), "failed", *"-" * len(parts))
+        if result.error
+        else (
+            plain(result.file),
+            plain(result["output"]),
+            *map("{:,}".format, result["parts"].values()),
+        )
+        for result in results
+    ]
+    columns = ["file", "labelled copy", *(f"part {part}" for part in parts)]
+    console.print_table(columns, rows, text_columns=2)

@@ -1,0 +1,88 @@
+"""Results as one HTML page that needs no network and no script."""
+
+import base64
+import io
+from collections import Counter
+from collections.abc import Sequence
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+
+from pcmamba import __version__
+from pcmamba.errors import PcmError
+from pcmamba.inference.classifier import Classifier
+from pcmamba.inference.result import Result
+from pcmamba.parallel import ordered_map
+from pcmamba.progress import log, track
+from pcmamba.report import console
+from pcmamba.report.render import CLAY, render_views
+from pcmamba.report.results import UNCALIBRATED, VERDICTS, describe_model, plain
+from pcmamba.storage import whole_file
+
+SHEET_START = "<!DOCTYPE html>\n<!-- pcm classify -->"
+FRONT, BACK, ABOVE = (25.0, 20.0), (205.0, 20.0), (10.0, 80.0)
+STONE = (175, 175, 172)
+CLASSES_SHOWN = 5
+DOUBT_ORDER = {"unfamiliar": 0, "unsure": 1, None: 1, "confident": 2}
+
+
+def draw_piece(points: np.ndarray) -> bytes:
+    return _encoded(render_views(points, [FRONT, BACK, ABOVE], CLAY, 200))
+
+
+def _draw_labelled(points: np.ndarray) -> bytes:
+    return _encoded(render_views(points, [FRONT], STONE, 128))
+
+
+def _encoded(picture: np.ndarray) -> bytes:
+    from PIL import Image
+
+    Image.fromarray(picture).save(data := io.BytesIO(), "webp", quality=80, method=2)
+    return data.getvalue()
+
+
+def write_sheet(path: Path, results: Sequence[Result], classifier: Classifier) -> None:
+    """`results` come from `classifier.classify_files(paths, draw_piece)`."""
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    pieces = [result for result in results if not result.error]
+    pieces.sort(key=lambda piece: (DOUBT_ORDER[piece.verdict], piece.confidence))
+    try:
+        clouds, no_matches = classifier.labelled_pieces.gallery.points, ""
+        matches = [classifier.similar(piece) for piece in pieces]
+    except PcmError as error:
+        log.info(no_matches := str(error))
+        matches = [[] for _ in pieces]
+    # Each labelled piece is stored once, however many rows show it.
+    shown = sorted({match.number for some in matches for match in some})
+    drawn = ordered_map(_draw_labelled, (clouds[number] for number in shown), len(shown))
+
+    pages = Environment(
+        loader=PackageLoader("pcmamba.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters |= {"plain": plain, "percent": console.percent, "inline": _inline}
+    labels = Counter(piece.label for piece in pieces)
+    page = pages.get_template("sheet.html").stream(
+        rows=list(zip(pieces, matches)),
+        failures=[result for result in results if result.error],
+        labelled=list(zip(shown, track(drawn, "Drawing labelled pieces", len(shown)))),
+        no_matches=no_matches,
+        labels={name: labels[name] for name in classifier.classes if labels[name]},
+        verdicts=Counter(piece.verdict for piece in pieces),
+        meanings=VERDICTS if classifier.card.calibration else {},
+        uncalibrated=UNCALIBRATED,
+        classes_shown=CLASSES_SHOWN,
+        model=describe_model(classifier),
+        made=f"{date.today()}, pcmamba {__version__}",
+    )
+    with whole_file(path) as draft:
+        page.dump(str(draft), encoding="utf-8")
+
+
+def _inline(picture: bytes) -> str:
+    return f"data:image/webp;base64,{base64.b64encode(picture).decode()}"
