@@ -27,10 +27,8 @@ class Dense(nn.Module):
         shared: (..., channels); each: (..., rows, channels).
         """
         on_shared, on_each = self.linear.weight.split((shared.shape[-1], each.shape[-1]), 1)
-        y = F.linear(each.flatten(0, -2), on_each).view(*each.shape[:-1], -1)
-        return ops.norm_relu(
-            y + F.linear(shared, on_shared, self.linear.bias)[..., None, :], self.norm
-        )
+        once = F.linear(shared, on_shared, self.linear.bias)
+        return ops.norm_relu(F.linear(each, on_each).add_(once[..., None, :]), self.norm)
 
 
 def dense_stack(widths: Sequence[int], bias: bool = False, dropout: float = 0.0) -> nn.Sequential:

@@ -24,13 +24,10 @@ def orthogonalised(matrices: Tensor) -> Tensor:
 class Muon(torch.optim.AdamW):
     """Unlike torch's, it works in float32, which every CPU has, and takes the whole network."""
 
-    def __init__(self, groups: list[dict[str, Any]], lr: float) -> None:
-        """The first group is the one that decays: it holds the weight matrices."""
+    def __init__(self, groups: list[dict[str, Any]], lr: float, hidden: list[Tensor]) -> None:
+        """`hidden` are the weights of inner layers. They belong to the first group."""
         super().__init__(groups, lr, fused=True)
-        decayed = groups[0]
-        self.matrices = [
-            p for p in decayed["params"] if p.ndim == 2 and min(p.shape) >= SMALLEST_SIDE
-        ]
+        self.matrices = [w for w in hidden if w.ndim == 2 and min(w.shape) >= SMALLEST_SIDE]
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]

@@ -16,7 +16,9 @@ def load_start(network: nn.Module, card: ModelCard, start: str) -> str:
     if start == "scratch":
         return "Starting from scratch."
     if is_published_checkpoint(Path(start)):
-        given, classes = published_weights(Path(start)), []
+        # It names no classes: if it has as many as the run, they are taken to be the same.
+        given = published_weights(Path(start))
+        classes = card.classes if len(given.get("output.bias", ())) == len(card.classes) else []
     else:
         stored = load_model(start)
         given, classes = stored.network.state_dict(), stored.card.classes

@@ -30,19 +30,16 @@ def learning_rate(settings: Settings, step: int, steps: int) -> float:
 
 def make_optimizer(network: nn.Module, settings: Settings) -> torch.optim.Optimizer:
     """Only weight matrices decay: not biases, norms, tokens, OrderScale or the scan's A."""
-    decayed: list[Tensor] = []
-    free: list[Tensor] = []
-    for name, parameter in network.named_parameters():
-        if parameter.requires_grad:
-            (decayed if name.endswith("weight") and parameter.ndim > 1 else free).append(parameter)
+    learning = {name: p for name, p in network.named_parameters() if p.requires_grad}
+    decayed = {name: p for name, p in learning.items() if name.endswith("weight") and p.ndim > 1}
     groups = [
-        {"params": decayed, "weight_decay": settings.weight_decay},
-        {"params": free, "weight_decay": 0.0},
+        {"params": list(decayed.values()), "weight_decay": settings.weight_decay},
+        {"params": [p for name, p in learning.items() if name not in decayed], "weight_decay": 0.0},
     ]
     if settings.optimizer == "sgd":
         return torch.optim.SGD(groups, settings.lr, momentum=0.9, fused=True)
     if settings.optimizer == "muon":
-        return Muon(groups, settings.lr)
+        return Muon(groups, settings.lr, [w for name, w in decayed.items() if "output" not in name])
     return torch.optim.AdamW(groups, settings.lr, fused=True)
 
 

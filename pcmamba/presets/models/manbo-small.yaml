@@ -4,7 +4,7 @@ model:
   patches: 64
   patch_size: 24
   encoder_width: 16
-  width: 128
+  width: 144
   depth: 3
   expand: 1
   state: 8
