@@ -1,0 +1,99 @@
+"""`pcm ablate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from pcmamba.cli import options
+from pcmamba.presets import preset_names
+from pcmamba.report import console
+
+EXAMPLE = "pcm ablate modules --model mlgtm-small --set epochs=5 --dry-run"
+
+
+def command(
+    study: Annotated[
+        str | None,
+        Argument(
+            metavar="[STUDY]",
+            help=f"{', '.join(preset_names('studies'))}, or a YAML file. Leave it out for a list.",
+        ),
+    ] = None,
+    model: Annotated[
+        str | None, Option(help="Such as manbo-small or mlgtm-small.", show_default="the paper's")
+    ] = None,
+    preset: Annotated[
+        str | None, Option(help="As for `pcm finetune`.", show_default="the paper's")
+    ] = None,
+    data: options.Data = None,
+    seeds: Annotated[
+        int | None, Option(min=1, help="Runs of each variant.", show_default="the study's")
+    ] = None,
+    only: Annotated[
+        list[str] | None, Option(metavar="VARIANT", help="Keep this variant. Repeatable.")
+    ] = None,
+    overrides: options.Overrides = None,
+    pretrain_overrides: Annotated[
+        list[str] | None,
+        Option(
+            "--set-pretrain",
+            metavar="KEY=VALUE",
+            help="Like --set, for the pre-trainings alone. `--set start=scratch` skips them.",
+        ),
+    ] = None,
+    split: Annotated[
+        str, Option(metavar="test|val", help="Score on `val` when you are choosing settings.")
+    ] = "test",
+    out: Annotated[
+        Path | None,
+        Option(
+            metavar="FOLDER",
+            help="Studies here share their runs. The same command continues where it stopped.",
+            show_default="./runs/studies",
+        ),
+    ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Check the variants and estimate the time. Write nothing.")
+    ] = False,
+    data_dir: options.DataDir = None,
+    device: options.Device = None,
+    backend: options.Backend = None,
+    as_json: options.Json = False,
+) -> None:
+    """Compare variants of a model over seeds, beside the paper's figures."""
+    from pcmamba.report import ablation as report
+    from pcmamba.studies.ablation import ablate
+
+    result = ablate(
+        study,
+        model=model,
+        preset=preset,
+        data=data,
+        seeds=seeds,
+        only=only,
+        settings=overrides,
+        pretrain_settings=pretrain_overrides,
+        split=split,
+        out=out,
+        dry_run=dry_run,
+        data_dir=data_dir,
+        device=device,
+        backend=backend,
+    )
+    if isinstance(result, list):
+        report.show_studies(result, as_json)
+        console.notice(f"Next: {EXAMPLE}")
+        return
+    if as_json:
+        console.print_json(result.model_dump(mode="json"))
+    else:
+        (report.show_costs if dry_run else report.show_scores)(result)
+    if dry_run:
+        console.notice("Wrote nothing. Next: the same command without --dry-run.")
+        return
+    files = report.write_report(result)
+    console.notice(f"Wrote {', '.join(file.name for file in files)} in {result.folder}.")
+    if any(row.error for row in result.rows):
+        raise Exit(1)
+    console.notice("Next: pcm eval RUN, for a run that results.csv names; or add --seeds.")

@@ -1,0 +1,163 @@
+"""What `ablate` shows: the table, in the terminal and as Markdown and CSV, and its plot."""
+
+import csv
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+from pcmamba.report import console
+from pcmamba.report.analyses import draw_analyses
+from pcmamba.report.figures import panels, save_figure
+from pcmamba.storage import write_text
+from pcmamba.studies.comparison import Ablation, Row
+from pcmamba.studies.study import Listed
+from pcmamba.training.loop import duration
+
+Table = tuple[list[str], list[list[str]]]
+METRICS = {
+    "overall_accuracy": ("accuracy", "class mean"),
+    "instance_miou": ("instance mIoU", "class mIoU"),
+}
+MEASURES = {
+    "silhouette": "silhouette ↑",
+    "davies_bouldin": "Davies-Bouldin ↓",
+    "inter_intra_ratio": "inter/intra ↑",
+}
+
+
+def show_studies(studies: Sequence[Listed], as_json: bool) -> None:
+    if as_json:
+        console.print_json([each.model_dump() for each in studies])
+        return
+    rows = [(s.study, s.about, len(s.variants)) for s in studies]
+    console.print_table(["study", "about", "variants"], rows, text_columns=2)
+
+
+def show_costs(result: Ablation) -> None:
+    rows: list[Sequence[object]] = [
+        (c.label, c.data, c.epochs, "finished" if c.finished else duration(c.estimated_seconds))
+        for c in result.costs
+    ]
+    rows.append(("in all", "", "", duration(result.estimated_seconds)))
+    console.out.print(_title(result))
+    console.print_table(["run", "data", "epochs", "estimated time"], rows, text_columns=2)
+
+
+def show_scores(result: Ablation) -> None:
+    console.out.print(_title(result))
+    for table in _tables(result):
+        console.print_table(*table)
+    for note in _notes(result):
+        console.out.print(note)
+
+
+def write_report(result: Ablation) -> list[Path]:
+    assert result.folder is not None
+    folder = Path(result.folder)
+    write_text(markdown := folder / "results.md", _markdown(result))
+    write_text(sheet := folder / "results.csv", _csv(result), "utf-8-sig")  # the mark is for Excel
+    plot = _draw_scores(result, folder / "results.png")
+    return [folder / "results.json", markdown, sheet, plot, *draw_analyses(folder)]
+
+
+def _title(result: Ablation) -> str:
+    model = f"{result.model} on " if result.model else ""
+    seeds = f"{result.seeds} seed{'s' * (result.seeds > 1)}"
+    return f"{result.study}: {model}{result.data}, {result.split} split, {seeds}"
+
+
+def _notes(result: Ablation) -> list[str]:
+    notes = [result.about, *result.notes]
+    if result.changes:
+        notes.append(f"Changed: {', '.join(result.changes)}.")
+    if any(row.paper is not None for row in result.rows):
+        notes.append(
+            f"The paper's figures are for its full-size model and recipe, on {result.preset}."
+        )
+    if any(len(row.scores) == 1 for row in result.rows):
+        notes.append("One seed gives no deviation: a difference between rows may be noise.")
+    return [*filter(None, notes), *(f"{r.variant}: {r.error}" for r in result.rows if r.error)]
+
+
+def _per_cent(fraction: float | None) -> str:
+    return "" if fraction is None else f"{100 * fraction:.2f}"
+
+
+def _published(fraction: float | None) -> str:
+    return _per_cent(fraction).removesuffix("0")
+
+
+def _score(row: Row) -> str:
+    spread = f" ± {_per_cent(row.std)}" if len(row.scores) > 1 else ""
+    return _per_cent(row.mean) + spread + " (a run failed)" * bool(row.error)
+
+
+def _tables(result: Ablation) -> list[Table]:
+    rows, (metric, class_metric) = result.rows, METRICS[result.metric]
+    columns = {
+        "variant": [row.variant for row in rows],
+        f"{metric} %": [_score(row) for row in rows],
+        f"paper ({result.preset})": [_published(row.paper) for row in rows],
+        f"{class_metric} %": [_per_cent(row.class_mean) for row in rows],
+        f"paper's {class_metric}": [_published(row.paper_class_mean) for row in rows],
+        **{
+            title: [f"{row.measures[key]:.3f}" if row.measures else "" for row in rows]
+            for key, title in MEASURES.items()
+        },
+        "training": [duration(row.seconds) if row.seconds else "" for row in rows],
+    }
+    filled = {title: cells for title, cells in columns.items() if any(cells)}
+    tables = [(list(filled), [[cell or "-" for cell in row] for row in zip(*filled.values())])]
+    if result.findings:
+        found = [
+            [each.name, f"{each.value:.3g}", "-" if each.paper is None else f"{each.paper:g}"]
+            for each in result.findings
+        ]
+        tables.append((["first variant and seed", "measured", f"paper ({result.preset})"], found))
+    return tables
+
+
+def _markdown(result: Ablation) -> str:
+    blocks = [f"# {_title(result)}"]
+    for columns, rows in _tables(result):
+        lines = [columns, ["---", *["--:"] * (len(columns) - 1)], *rows]
+        escaped = ([cell.replace("|", r"\|") for cell in line] for line in lines)
+        blocks.append("\n".join(f"| {' | '.join(line)} |" for line in escaped))
+    return "\n\n".join([*blocks, *_notes(result)]) + "\n"
+
+
+def _csv(result: Ablation) -> str:
+    """Scores are fractions, as in the JSON."""
+    rows = [
+        row.model_dump(exclude={"measures"})
+        | {"scores": " ".join(map(str, row.scores)), "runs": "; ".join(row.runs), **row.measures}
+        for row in result.rows
+    ]
+    table = csv.DictWriter(text := io.StringIO(), list(max(rows, key=len)))
+    table.writeheader()
+    table.writerows(rows)
+    return text.getvalue()
+
+
+def _draw_scores(result: Ablation, path: Path) -> Path:
+    """The paper's figures get their own axis: their gaps would vanish on a small model's scale."""
+    rows, metric = result.rows, METRICS[result.metric][0]
+    published = any(row.paper is not None for row in rows)
+    figure, axes = panels(1, 1 + published, 4.5 if published else 7, 1.4 + 0.34 * len(rows))
+    ours, papers = axes[0, 0], axes[0, -1]
+    for place, row in enumerate(rows):
+        if row.mean is not None and row.std is not None:
+            seeds = [100 * score for score in row.scores]
+            ours.plot(seeds, [place] * len(seeds), "|", color="0.5", markersize=12)
+            ours.errorbar(100 * row.mean, place, xerr=100 * row.std, fmt="o", color="C0")
+        if row.paper is not None:
+            papers.plot(100 * row.paper, place, "D", color="C1")
+    papers.set_title(f"the paper's, on {result.preset}")
+    ours.set_title("measured: mean ± deviation, and each run")
+    for axis in axes[0]:
+        names = [row.variant if axis is ours else "" for row in rows]
+        axis.set_yticks(range(len(rows)), names, parse_math=False)
+        axis.set(xlabel=f"{metric} (%)", ylim=(len(rows) - 0.5, -0.5))
+        axis.grid(alpha=0.3)
+    figure.suptitle(_title(result), parse_math=False)
+    return save_figure(figure, path)

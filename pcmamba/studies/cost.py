@@ -1,0 +1,117 @@
+"""A rehearsal of each run: a few timed steps, which show its cost and that it can start."""
+
+import timeit
+from collections.abc import Callable, Sequence
+from itertools import product
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+
+from pcmamba.errors import PcmError, UsageError
+from pcmamba.models.file import MODEL_FILE, ModelCard, write_tensors
+from pcmamba.progress import track
+from pcmamba.studies.jobs import Job, digest
+from pcmamba.studies.schedule import Attempt, blaming
+from pcmamba.training.data import Batches, Selection, batch_plan, select
+from pcmamba.training.few_shot import episode
+from pcmamba.training.session import make_plan, make_task
+from pcmamba.training.settings import Settings
+from pcmamba.training.start import load_start
+from pcmamba.training.step import Stepper
+from pcmamba.training.tasks import Task
+
+TIMED_CALLS = 2
+SMALL_BATCH = 4  # on a CPU, where a paper's whole batch can take a minute, this is timed and scaled
+QUICK_STEP_SECONDS = 2.0
+_CPU = torch.device("cpu")
+
+
+def estimate(attempts: Sequence[Attempt], split: str, device: torch.device) -> dict[Job, float]:
+    """The seconds that each run still needs, in the order of training."""
+    jobs = dict.fromkeys((job for attempt in attempts for job in attempt.jobs), 0.0)
+    for attempt in {attempt.variant: attempt for attempt in attempts}.values():
+        with blaming(f"Variant {attempt.variant}"):
+            _require_weights_fit(attempt)
+    speeds: dict[str, tuple[float, float]] = {}
+    waiting = [job for job in jobs if not job.finished]
+    for job in track(waiting, "Timing", len(waiting)):
+        settings, selections = job.settings, _selections(job)
+        alike = settings.model_dump(mode="json", exclude={"seed", "start", "lr", "epochs"})
+        if (key := digest(alike)) not in speeds:
+            with blaming(job.label):
+                speeds[key] = _seconds_a_cloud(job, selections[0], device)
+        training, scoring = speeds[key]
+        epochs = settings.epochs - len(job.run.history)
+        for each in selections:
+            size, steps = batch_plan(len(each.train), settings)
+            watched = len(each.val) + len(each.watched)
+            jobs[job] += epochs * (steps * size * training + watched * scoring)
+        if settings.task in ("classes", "parts"):
+            jobs[job] += len(job.prepared.rows(split)) * scoring
+    return jobs
+
+
+def _selections(job: Job) -> list[Selection]:
+    settings = job.settings
+    if settings.task != "few-shot":
+        return [select(job.prepared, settings)]
+    folds = product(settings.ways, settings.shots, range(settings.folds))
+    return [episode(job.prepared, *fold)[0] for fold in folds]
+
+
+def _fresh(job: Job, settings: Settings, device: torch.device = _CPU) -> tuple[Task, ModelCard]:
+    selection = _selections(job)[0]
+    return make_task(make_plan(job.model, job.preset, settings, selection), selection, device)
+
+
+def _require_weights_fit(attempt: Attempt) -> None:
+    """Hand weights down the variant's runs as training will, with fresh ones standing in."""
+    if not attempt.jobs:
+        return
+    first, last = attempt.jobs[0], attempt.jobs[-1]
+    task, card = _fresh(first, first.settings)
+    load_start(task.network, card, first.settings.start)
+    if attempt.pretraining:
+        with TemporaryDirectory() as folder:
+            write_tensors(Path(folder, MODEL_FILE), task.network.state_dict(), card)
+            later = {"model": attempt.settings.model, "task": "classes", "classes": ["any"]}
+            card = card.model_copy(update=later)
+            try:
+                load_start(card.build(), card, folder)
+            except PcmError:
+                raise UsageError(
+                    "the pre-trained weights would not fit the model. Change its size with "
+                    "--set, which reaches both."
+                ) from None
+    if attempt.inference != attempt.settings.model:
+        card = _fresh(last, last.settings)[1]
+        both = card, card.model_copy(update={"model": attempt.inference})
+        trained, scored = ({n: t.shape for n, t in c.build().state_dict().items()} for c in both)
+        if trained != scored:
+            raise UsageError("`infer` changes the shape of the weights. Move that to `set`.")
+
+
+def _seconds_a_cloud(job: Job, selection: Selection, device: torch.device) -> tuple[float, float]:
+    """In training, and in scoring."""
+    whole = batch_plan(len(selection.train), job.settings)[0]
+    plain = job.settings.model_copy(update={"foreign": 0.0, "compile": False})
+    task = _fresh(job, plain, device)[0]
+    stepper = Stepper(task)
+
+    def step_seconds(size: int) -> float:
+        batches = Batches(selection, plain.model_copy(update={"batch_size": size}), device)
+        return _timed(lambda: stepper(batches[0], 0.0)["loss"].item()) / size
+
+    size = min(whole, SMALL_BATCH) if device.type == "cpu" else whole
+    training = step_seconds(size)
+    if size < whole and training * whole < QUICK_STEP_SECONDS:
+        training = step_seconds(size := whole)
+    task.network.eval()
+    scoring = _timed(lambda: task.scores(selection.train[:size])) / size
+    return training * (1 + job.settings.foreign), scoring
+
+
+def _timed(work: Callable[[], object]) -> float:
+    """The quickest call, since the first may compile kernels."""
+    return min(timeit.repeat(work, number=1, repeat=TIMED_CALLS))
