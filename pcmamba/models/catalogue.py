@@ -5,11 +5,17 @@ from typing import Annotated, Any
 from pydantic import Field, TypeAdapter
 
 from pcmamba.models.base import Architecture, PointClassifier
+from pcmamba.models.dgcnn import DgcnnSettings
 from pcmamba.models.manbo import ManboSettings
 from pcmamba.models.mlgtm import MlgtmSettings
+from pcmamba.models.point_mae import PointMaeSettings
+from pcmamba.models.pointnet import PointNetSettings
 from pcmamba.presets import merged, read_preset
 
-ModelSettings = Annotated[ManboSettings | MlgtmSettings, Field(discriminator="architecture")]
+ModelSettings = Annotated[
+    ManboSettings | MlgtmSettings | PointMaeSettings | DgcnnSettings | PointNetSettings,
+    Field(discriminator="architecture"),
+]
 
 
 def model_settings(name: str, **changes: Any) -> Architecture:
