@@ -96,3 +96,13 @@ def _train(folder, model, preset, data, settings):
         device="cpu",
     )
     return Path(trained.run)
+
+
+_trained = {}
+
+
+def shared_run(tmp_path_factory, train=train_classes):
+    """A run that `train` makes once for the whole test session. Do not change it."""
+    if train not in _trained:
+        _trained[train] = train(tmp_path_factory.mktemp("tiny"))
+    return _trained[train]

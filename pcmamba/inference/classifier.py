@@ -62,6 +62,7 @@ class Classifier:
             stored = load_model(model, self.device)
         self.path, self.card, self.classes = stored.path, stored.card, stored.card.classes
         self.network: Any = stored.network
+        self.is_bundled = model == "bundled"
         if self.card.task == "reconstruction":
             raise UsageError(
                 f"{model}: a pre-trained encoder, which knows no classes yet. Train it with: "
@@ -196,7 +197,9 @@ class Classifier:
         return replace(result, output=str(output), labels=None)
 
 
-_loaded_once = lru_cache(1)(Classifier)
+@lru_cache(1)
+def _loaded_once(*arguments: Any) -> Classifier:
+    return Classifier(*arguments)
 
 
 def _with_up(handling: InputHandling, up: str) -> InputHandling:

@@ -5,13 +5,12 @@ from collections.abc import Iterable, Sequence
 
 from pcmamba.inference.classifier import Classifier
 from pcmamba.inference.result import Result
-from pcmamba.models.file import BUNDLED
 from pcmamba.report import console
 
 VERDICTS = {
-    "confident": "answers this sure were nearly always right on validation pieces",
+    "confident": "a clear answer, for a piece like the training pieces",
     "unsure": "check it by eye",
-    "unfamiliar": "unlike the training pieces, so ignore the label",
+    "unfamiliar": "unlike what the model knows, so ignore the label",
 }
 UNCALIBRATED = (
     "This model had no validation data, so it gives no verdicts and may be overconfident."
@@ -30,7 +29,7 @@ def plain(text: str | None) -> str:
 
 def describe_model(classifier: Classifier) -> str:
     card, names = classifier.card, classifier.classes
-    source = "the bundled model" if classifier.path.parent == BUNDLED else classifier.path
+    source = "the bundled model" if classifier.is_bundled else classifier.path
     kinds = "categories" if card.task == "parts" else "classes"
     known = ", ".join(names) if len(names) <= CLASSES_NAMED else f"{len(names)} {kinds}"
     up = "" if card.handling.frame == "principal" else f"; {card.handling.up} is up"

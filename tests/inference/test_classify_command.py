@@ -1,0 +1,102 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tiny
+
+from pcmamba.models import file as model_file
+from pcmamba.scans.write import write_ply
+from pcmamba.training.settings import resolve_settings
+
+
+def test_good_files_survive_bad_ones(pcm, run):
+    good = [tiny.write_shape(f"scans/{n}.ply", tiny.SHAPES[n % 3], n) for n in range(5)]
+    Path("scans/cut.ply").write_bytes(good[0].read_bytes()[:5000])
+    Path("scans/empty.ply").touch()
+    outcome = pcm("classify", "scans", "--model", run, "--json")
+    assert outcome.status == 1
+    assert [row["label"] for row in outcome.json] == [*tiny.SHAPES, "ball", "rod", None, None]
+    assert [bool(row["error"]) for row in outcome.json] == [False] * 5 + [True] * 2
+    for words in "cut.ply: incomplete", "empty.ply: the file is empty", "2 of 7", str(run):
+        assert words in outcome.err
+
+
+def test_every_path_gets_one_row(pcm, run):
+    tiny.write_shape("scans/a.ply", "rod")
+    Path("bare").mkdir()
+    rows = pcm("classify", "gone", "scans", "scans/a.ply", "bare", "--model", run, "--json").json
+    assert [Path(row["file"]).name for row in rows] == ["gone", "a.ply", "bare"]
+    assert "no such file" in rows[0]["error"] and "holds no scans" in rows[2]["error"]
+
+
+def test_a_model_file_and_a_scan_are_enough(pcm, run):
+    shutil.copy(run / "model.safetensors", "mine.safetensors")
+    outcome = pcm("classify", tiny.write_shape("[red].ply", "rod"), "--model", "mine.safetensors")
+    name, label, verdict, *_ = outcome.out.splitlines()[3].split()
+    assert (outcome.status, name, label) == (0, "[red].ply", "rod")
+    assert "Using mine.safetensors" in outcome.err and f"{verdict}: " in outcome.err
+
+
+def test_the_default_is_the_bundled_model(pcm, run, monkeypatch):
+    monkeypatch.setattr(model_file, "BUNDLED", run)
+    outcome = pcm("classify", tiny.write_shape("a.ply", "slab"), "--json")
+    assert outcome.json[0]["label"] == "slab" and "Using the bundled model" in outcome.err
+
+
+def test_points_that_are_not_finite_are_counted(pcm, run):
+    write_ply("a.ply", np.r_[tiny.shape("rod"), np.full((3, 3), np.nan)])
+    outcome = pcm("classify", "a.ply", "--model", run, "--json")
+    assert (outcome.status, outcome.json[0]["label"], outcome.json[0]["dropped"]) == (0, "rod", 3)
+    assert "a.ply: left out 3" in outcome.err
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        (["--device", "cuda:9"], "not on this machine"),
+        (["--backend", "nmba"], "Did you mean 'numba'"),
+        (["--up", "w"], "--up 'w'"),
+        (["--category", "rod"], "a model that labels parts"),
+        (["--csv", "x", "--report", "./x"], "its own file"),
+    ],
+)
+def test_wrong_options(pcm, run, options, message):
+    outcome = pcm("classify", tiny.write_shape("a.ply", "rod"), "--model", run, *options)
+    assert (outcome.status, outcome.out) == (2, "") and message in outcome.err
+
+
+def test_back_ends_agree(pcm, run):
+    command = "classify", tiny.write_shape("a.ply", "box"), "--model", run, "--json"
+    ours, plain = pcm(*command).json[0], pcm(*command, "--backend", "reference").json[0]
+    assert ours["probabilities"] == pytest.approx(plain["probabilities"], abs=1e-4)
+
+
+def test_a_truncated_model_file(pcm, run):
+    Path("cut.safetensors").write_bytes((run / "model.safetensors").read_bytes()[:-100])
+    outcome = pcm("classify", "a.ply", "--model", "cut.safetensors")
+    assert outcome.status == 1 and "cut.safetensors: cut short" in outcome.err
+
+
+def test_a_pre_trained_model_points_to_finetune(pcm):
+    settings = resolve_settings("manbo-small", "shapenet", tiny.MANBO).model
+    card = model_file.ModelCard(
+        name="manbo-small", task="reconstruction", model=settings, handling={}
+    )
+    model_file.write_tensors(Path("encoder"), card.build().state_dict(), card)
+    outcome = pcm("classify", "a.ply", "--model", "encoder")
+    assert outcome.status == 2
+    assert 'pcm finetune manbo-small --preset PRESET --from "encoder"' in outcome.err
+
+
+def test_one_file_loads_no_heavy_library(run, tmp_path):
+    scan = tiny.write_shape(tmp_path / "a.ply", "rod")
+    command = "-X", "importtime", "-m", "pcmamba", "classify", scan, "--model", run, "--json"
+    done = subprocess.run([sys.executable, *command], capture_output=True, text=True, check=True)
+    assert json.loads(done.stdout)[0]["label"] == "rod"
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    heavy = "matplotlib trimesh jinja2 sklearn joblib sympy torch._dynamo scipy.spatial PIL"
+    assert "torch" in loaded and not loaded & set(heavy.split())
