@@ -1,0 +1,73 @@
+"""`pcm eval`."""
+
+import shlex
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from pcmamba.cli import options
+from pcmamba.cli.launch import spread_over
+from pcmamba.errors import UsageError
+from pcmamba.report import console
+
+EXAMPLE = "pcm eval runs/mlgtm-small-terracotta --votes 10"
+
+
+def command(
+    runs: Annotated[
+        list[str],
+        Argument(
+            metavar="RUN...", help="A run, a model file or `bundled`; several with --robustness."
+        ),
+    ],
+    data: options.Data = None,
+    split: Annotated[
+        str, Option(help="test, val, train or all. Test and all leave out what the run has seen.")
+    ] = "test",
+    votes: Annotated[
+        int, Option(min=1, help="Also score the mean of this many resampled, rescaled passes.")
+    ] = 1,
+    corrupted: Annotated[
+        bool, Option("--robustness", help="Score thinned, noisy and rotated clouds instead.")
+    ] = False,
+    batch_size: Annotated[
+        int | None, Option(min=1, help="Clouds at a time.", show_default="16; 4 for fragments")
+    ] = None,
+    data_dir: options.DataDir = None,
+    device: options.Device = None,
+    devices: options.Devices = 1,
+    backend: options.Backend = None,
+    as_json: options.Json = False,
+) -> None:
+    """Score a trained model on samples that it has not seen."""
+    if len(runs) > 1 and not corrupted:
+        raise UsageError("Give one run at a time, or add --robustness to compare several.")
+    if votes > 1 and corrupted:
+        raise UsageError("--robustness does not vote. Leave out --votes.")
+    spread_over(devices, device)
+    from pcmamba.training import cluster
+
+    shared: dict[str, Any] = {
+        "data": data,
+        "split": split,
+        "batch_size": batch_size,
+        "data_dir": data_dir,
+        "device": device,
+        "backend": backend,
+    }
+    if corrupted:
+        from pcmamba.report.robustness import show_robustness
+        from pcmamba.studies.robustness import robustness
+
+        curves = robustness(runs, **shared)
+        if cluster.is_writer():
+            show_robustness(curves, as_json)
+    else:
+        from pcmamba.report.evaluation import show_evaluation
+        from pcmamba.studies.evaluation import evaluate
+
+        result = evaluate(runs[0], votes=votes, **shared)
+        if cluster.is_writer():
+            show_evaluation(runs[0], result, as_json)
+    if cluster.is_writer():
+        console.notice(f"Next: pcm classify FILE --model {shlex.quote(runs[0])}")

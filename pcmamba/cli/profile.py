@@ -1,0 +1,37 @@
+"""`pcm profile`."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from pcmamba.cli import options
+from pcmamba.presets import preset_names
+from pcmamba.report import console
+
+EXAMPLE = "pcm profile manbo point-mae --tokens 128..4096"
+
+
+def command(
+    models: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[MODEL]...",
+            help=f"{', '.join(preset_names('models'))}.",
+            show_default="manbo and point-mae",
+        ),
+    ] = None,
+    tokens: Annotated[
+        str, Option(help="Each power of two in a range, or a list: 64,100. A token is 16 points.")
+    ] = "128..4096",
+    batch_size: Annotated[int, Option(min=1, help="Clouds in each timed pass.")] = 1,
+    device: options.Device = None,
+    backend: options.Backend = None,
+    as_json: options.Json = False,
+) -> None:
+    """Count a model's parameters and multiply-accumulates, and measure its time and memory."""
+    from pcmamba.report.profiling import show_profile
+    from pcmamba.studies.profiling import profile
+
+    rows = profile(models, tokens=tokens, batch_size=batch_size, device=device, backend=backend)
+    show_profile(rows, as_json)
+    console.notice(f"Next: pcm finetune {rows[0].model} --preset PRESET")

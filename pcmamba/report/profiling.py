@@ -1,0 +1,78 @@
+"""What `pcm profile` prints and writes."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from matplotlib.ticker import FuncFormatter
+
+from pcmamba.report import console
+from pcmamba.report.figures import panels, save_figure
+from pcmamba.report.folders import new_folder, write_json
+from pcmamba.studies.profiling import CLASSES, POINTS_PER_TOKEN, Cost
+
+PLOTTED = {
+    "seconds": ("milliseconds a batch", 1e-3),
+    "peak_bytes": ("peak memory, MB", 1e6),
+    "macs": ("GMAC a cloud", 1e9),
+}
+STYLES = {"total": "o-", "backbone": "s--", "lmga": "^:"}  # the other parts are only tabulated
+
+
+def show_profile(rows: list[Cost], as_json: bool) -> None:
+    document = [row.model_dump(mode="json") for row in rows]
+    models: defaultdict[str, list[Cost]] = defaultdict(list)
+    for row in rows:
+        models[row.model].append(row)
+    if as_json:
+        console.print_json(document)
+    else:
+        for model, own in models.items():
+            _print_table(model, own)
+        console.notice(
+            f"A cloud has {POINTS_PER_TOKEN} points a token, and the head {CLASSES} classes. GMAC "
+            "counts one cloud's matrix products and convolutions, with the scans beside it. Time "
+            "and memory are measured for one batch; memory leaves out the weights."
+        )
+    folder = new_folder("profile")
+    written = write_json(folder / "profile.json", document), _draw(models, folder)
+    console.notice(f"Wrote {', '.join(path.name for path in written)} in {folder}.")
+
+
+def _print_table(model: str, rows: list[Cost]) -> None:
+    console.print_table(
+        ["tokens", "part", "weights", "GMAC", "scan", "ms", "clouds/s", "peak MB"],
+        [
+            (
+                row.tokens if row.part == "total" else "",
+                row.part,
+                f"{row.parameters / 1e6:.2f} M",
+                f"{row.macs / 1e9:.3f}",
+                f"{row.scan_macs / 1e9:.3f}" if row.scan_macs else "-",
+                f"{row.seconds * 1e3:.1f}",
+                f"{row.clouds_per_second:.{2 if row.clouds_per_second < 100 else 0}f}",
+                f"{row.peak_bytes / 1e6:.1f}",
+            )
+            for row in rows
+        ],
+        title=f"{model}: {rows[0].parameters:,} parameters",
+        text_columns=2,
+    )
+
+
+def _draw(models: dict[str, list[Cost]], folder: Path) -> Path:
+    figure, (axes,) = panels(1, len(PLOTTED), height=4.2)
+    sizes = sorted({row.tokens for rows in models.values() for row in rows})
+    for axis, (field, (meaning, unit)) in zip(axes, PLOTTED.items()):
+        for number, (model, rows) in enumerate(models.items()):
+            for part, style in STYLES.items():
+                if curve := {r.tokens: getattr(r, field) / unit for r in rows if r.part == part}:
+                    look = {"color": f"C{number}", "label": f"{model} {part}", "markersize": 4}
+                    axis.loglog(curve.keys(), curve.values(), style, **look)
+        axis.set(xlabel="tokens", ylabel=meaning)
+        axis.set_xticks(sizes, map(str, sizes))
+        axis.set_xticks([], minor=True)
+        axis.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        axis.grid(alpha=0.3)
+    legend = axes[0].get_legend_handles_labels()
+    figure.legend(*legend, loc="outside upper center", ncols=6, frameon=False)
+    return save_figure(figure, folder / "profile.png")

@@ -1,0 +1,111 @@
+"""What one forward pass costs, as a whole and in each of its parts."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch._subclasses import FakeTensorMode
+from torch.autograd import profiler
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from pcmamba import ops
+from pcmamba.models.base import PointClassifier
+
+# The backbone's attribute for each part. The papers call the blocks alone the backbone.
+LAYERS = {"encoder": "encoder", "lmga": "lmga", "backbone": "blocks"}
+SCAN_STEPS = 3  # for each element of the state: decay it, add the input, read it out
+
+
+def layers_of(network: PointClassifier) -> dict[str, nn.Module]:
+    """The parts that this network has, besides `grouping`, which is all before the encoder."""
+    found = {part: getattr(network.backbone, name, None) for part, name in LAYERS.items()}
+    return {part: layer for part, layer in found.items() if layer is not None}
+
+
+def _spans(
+    network: PointClassifier, points: Tensor, read: Callable[[], Any]
+) -> dict[str, tuple[Any, Any]]:
+    """Run the network once; for each part, what `read` gave as it began and as it ended."""
+    layers = layers_of(network)
+    readings: dict[nn.Module, list[Any]] = {layer: [] for layer in (network, *layers.values())}
+
+    def note(layer: nn.Module, *_: Any) -> None:
+        readings[layer].append(read())
+
+    with ExitStack() as hooks, torch.no_grad():
+        for layer in readings:
+            hooks.enter_context(layer.register_forward_pre_hook(note))
+            hooks.enter_context(layer.register_forward_hook(note))
+        network(points)
+    spans = {"total": readings[network]}
+    if "encoder" in layers:
+        spans["grouping"] = [readings[network][0], readings[layers["encoder"]][0]]
+    spans |= {part: readings[layer] for part, layer in layers.items()}
+    return {part: (start, end) for part, (start, end) in spans.items()}
+
+
+def count_macs(network: PointClassifier, points: int) -> dict[str, tuple[int, int]]:
+    """For one cloud: the multiply-accumulates of all products and convolutions, and of the scans.
+
+    The pass is traced on the CPU without computing, and each of our operations is one step of
+    the trace. So the count cannot depend on how a back end carries them out.
+    """
+    scan, conv = torch.ops.pcmamba.selective_scan, torch.ops.pcmamba.causal_conv
+    flops = {
+        scan: lambda x, dt, A, *_, **__: 2 * SCAN_STEPS * prod(x) * A[1],
+        conv: lambda x, weight, *_, **__: 2 * prod(x) * weight[1],
+    }
+    counter = FlopCounterMode(display=False, custom_mapping=flops)
+
+    def read() -> tuple[int, int]:
+        scanned = counter.flop_counts["Global"][scan]
+        return (counter.get_total_flops() - scanned) // 2, scanned // 2
+
+    with (
+        ops.use_backend("numba"),
+        sdpa_kernel(SDPBackend.MATH),  # the counter misses the CPU's fused attention
+        FakeTensorMode(allow_non_fake_inputs=True),
+        counter,
+    ):
+        spans = _spans(network, torch.empty(1, points, 3), read)
+    return {part: (end[0] - start[0], end[1] - start[1]) for part, (start, end) in spans.items()}
+
+
+def measure_seconds(network: PointClassifier, points: Tensor) -> dict[str, float]:
+    def read() -> float:
+        if points.device.type != "cpu":
+            torch.accelerator.synchronize(points.device)
+        return time.perf_counter()
+
+    return {part: end - start for part, (start, end) in _spans(network, points, read).items()}
+
+
+def measure_peaks(network: PointClassifier, points: Tensor) -> dict[str, int]:
+    """The most bytes that each part holds beyond its weights and input, by the allocator's log."""
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler announces every start
+    marks: list[str] = []
+
+    def read() -> str:
+        marks.append(f"pcmamba mark {len(marks)}")
+        with profiler.record_function(marks[-1]):
+            return marks[-1]
+
+    with profiler.profile(profile_memory=True, use_kineto=True) as log:
+        spans = _spans(network, points, read)
+    assert log.kineto_results is not None
+    held, places = [0], {}
+    for event in sorted(log.kineto_results.events(), key=lambda event: event.start_ns()):
+        if event.name() in marks:
+            places[event.name()] = len(held) - 1
+        elif event.name() == "[memory]" and event.device_type().name.lower() == points.device.type:
+            held.append(held[-1] + event.nbytes())
+    return {
+        part: max(held[places[start] : places[end] + 1]) - held[places[start]]
+        for part, (start, end) in spans.items()
+    }
