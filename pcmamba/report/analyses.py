@@ -33,10 +33,10 @@ def draw_analyses(folder: Path) -> list[Path]:
 def _draw_scores(arrays: Arrays, path: Path) -> Path:
     figure, ((histogram, boxes),) = panels(1, 2)
     scores, groups, variation = (arrays[key].ravel() for key in ("priority", "groups", "variation"))
-    histogram.hist(scores, bins=60)
+    histogram.hist(scores, bins=60, range=(0, np.quantile(scores, 0.99) or 1))
     histogram.axvline(scores.mean(), color="C1", label=f"mean {scores.mean():.3g}")
-    histogram.set(xlabel="priority score", ylabel="patches")
-    histogram.ticklabel_format(axis="x", scilimits=(-2, 2))
+    histogram.set(xlabel="priority score (without the highest 1 %)", ylabel="patches")
+    histogram.locator_params(axis="x", nbins=5)
     histogram.legend()
     by_group = [variation[groups == group] for group in range(len(GROUPS))]
     drawn = boxes.boxplot(by_group, showfliers=False, showmeans=True, patch_artist=True)

@@ -97,7 +97,7 @@ class _Session:
         self.jobs = Jobs(home / "runs", data_dir)
         self.attempts = schedule(study, request, self.jobs)
         if study.analysis == "features":
-            require_clusters(self.attempts[0], request.split)
+            require_clusters(self.attempts, request.split)
         self.keys = [score_key(attempt, request.split, self.jobs) for attempt in self.attempts]
         self.scored: defaultdict[str, list[tuple[Attempt, Scores]]] = defaultdict(list)
         self.errors: dict[str, str] = {}
@@ -159,7 +159,7 @@ class _Session:
             about=study.about,
             model=first.model if len(models) == 1 else None,
             preset=preset,
-            data=first.prepared.name,
+            data=", ".join(sorted({attempt.prepared.name for attempt in self.attempts})),
             split=request.split,
             seeds=request.seeds,
             metric="instance_miou" if first.settings.task == "parts" else "overall_accuracy",

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pcmamba.errors import PcmError
+from pcmamba.errors import PcmError, UsageError
 from pcmamba.models.file import load_model
 from pcmamba.models.manbo import Manbo, ManboSettings
 from pcmamba.studies.schedule import Attempt
@@ -18,7 +18,10 @@ PENALTIES = np.logspace(-2, 5, 15)
 PERPLEXITY = 30
 
 
-def require_clusters(attempt: Attempt, split: str) -> None:
+def require_clusters(attempts: list[Attempt], split: str) -> None:
+    attempt = attempts[0]
+    if any(other.prepared.path != attempt.prepared.path for other in attempts):
+        raise UsageError("Features are compared on one set. Take `data` out of the variants.")
     labels = attempt.prepared.labels[attempt.prepared.rows(split)]
     if not 2 <= len(set(labels)) < len(labels):
         raise PcmError(

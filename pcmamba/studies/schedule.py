@@ -127,7 +127,7 @@ def _require_differences_kept(study: Study, variants: list[Variant], request: Re
     before = [flattened(merged(each)) for each in asked if each is not None]
     architectures = [{k: v for k, v in each.items() if k.startswith("model.")} for each in own]
     varied_before = _varied(before) | _varied(architectures)
-    varied = _varied(own) | varied_before
+    varied = _varied(own) | varied_before | set(study.locked)
     if any(each != asked[0] for each in asked):
         varied.add("start")
     for option, changes, keys in (
@@ -136,8 +136,8 @@ def _require_differences_kept(study: Study, variants: list[Variant], request: Re
     ):
         if erased := keys & flattened(changes).keys():
             raise UsageError(
-                f"{option} {min(erased)}: the variants differ in this setting, and would no "
-                "longer. Leave it out, pick variants with --only, or write a study file."
+                f"{option} {min(erased)}: would erase what the variants differ in. "
+                "Leave it out, pick variants with --only, or write a study file."
             )
 
 

@@ -30,6 +30,7 @@ class Study(Record, coerce_numbers_to_str=True):
     preset: str | None = None
     seeds: PositiveInt = 3
     set: Changes = {}
+    locked: list[str] = []  # settings that the variants' difference depends on
     pretrain: bool = False  # for the variants that do not say
     analysis: Literal["priority", "features"] | None = None
     paper_findings: dict[str, dict[str, float]] = {}  # the analysis's figures, by preset

@@ -2,6 +2,7 @@ about: "MANBO, Table 3: the number of heads in LMGA."
 model: manbo
 fits: [manbo, manbo-small]
 preset: obj-bg
+locked: [model.lmga]
 pretrain: true
 variants:
   heads=3: {set: {model.heads: 3}, paper: {obj-bg: 93.97}}

@@ -1,4 +1,4 @@
-about: "MANBO, section 4.3: one trained model, with its order replaced at inference."
+about: "MANBO, section 4.3.2: one trained model, with its order replaced at inference."
 note: The paper gives each loss against PAOS's 94.76; those of the last two are "about 1.7".
 model: manbo
 fits: [manbo, manbo-small]

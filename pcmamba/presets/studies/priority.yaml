@@ -3,6 +3,7 @@ note: Regrouping and rank correlation compare measures on the first variant's ow
 model: manbo
 fits: [manbo, manbo-small]
 preset: obj-bg
+locked: [model.lmga, model.order]
 pretrain: true
 analysis: priority
 variants:
