@@ -1,0 +1,35 @@
+import torch
+
+from pcmamba.datasets.augment import Augmentation, augment
+
+
+def clouds(*sides):
+    torch.manual_seed(0)
+    cloud = torch.randn(500, 3)
+    return ((cloud - cloud.mean(0)) * torch.tensor(sides)).expand(200, -1, -1)
+
+
+def test_spin_keeps_heights_and_distances():
+    points = clouds(1, 2, 3)
+    turned = augment(points, Augmentation(spin=True))
+    torch.testing.assert_close(turned[..., 1], points[..., 1])
+    torch.testing.assert_close(turned.norm(dim=2), points.norm(dim=2))
+    assert turned[:, 0, 0].std() > 0.1
+
+
+def test_scale_and_shift_fill_their_ranges():
+    moved = augment(
+        torch.eye(3).mul(2).sub(1).expand(500, -1, -1), Augmentation(scale=(0.5, 2), shift=0.2)
+    )
+    scale, shift = (moved[:, 0, 0] - moved[:, 1, 0]) / 2, (moved[:, 0, 0] + moved[:, 1, 0]) / 2
+    assert 0.5 <= scale.min() < 0.55 and 1.95 < scale.max() <= 2
+    assert 0.19 < shift.abs().max() <= 0.2001
+
+
+def test_principal_frames_never_mirror_and_only_close_axes_wander():
+    points = clouds(5, 1, 1)
+    maps = torch.linalg.lstsq(points, augment(points, Augmentation(), principal=True)).solution
+    maps = maps / maps[:, 0].norm(dim=1)[:, None, None]
+    torch.testing.assert_close(maps.det(), torch.ones(200), atol=1e-3, rtol=0)
+    assert maps[:, 0, 0].abs().min() > 0.99 and maps[:, 0, 0].sign().unique().tolist() == [-1, 1]
+    assert maps[:, 1, 1].abs().min() < 0.3
