@@ -59,6 +59,7 @@ class ManboSettings(Architecture):
     part_widths: tuple[Size, Size, Size, Size] = (1536, 1024, 512, 256)
     decoder_depth: Depth = 4  # in pre-training
     # Not in the paper: they let a small model learn in few epochs.
+    position_gain: float = Field(1.0, gt=0)  # magnifies the centres before they are embedded
     local_steps: int = Field(0, ge=0, le=64)
     max_pooled: int = Field(0, ge=0, le=16_384)  # the width of a max-pooled layer beside the mean
 
@@ -123,7 +124,7 @@ class Manbo(Backbone):
 
     def sequence(self, features: Tensor, centres: Tensor, orders: Tensor, first: int = 0) -> Tensor:
         """The blocks' input: the tokens in each of `orders`, from direction `first` on."""
-        position = self.position(centres)
+        position = self.position(centres * self.settings.position_gain)
         if self.local:
             neighbours = neighbourhood(centres, centres, NEAR_CENTRES)[0]
             features = features + position

@@ -13,7 +13,7 @@ SMALLEST_SIDE = 16  # thinner matrices, and all other tensors, follow AdamW
 def orthogonalised(matrices: Tensor) -> Tensor:
     """(count, rows, columns >= rows), with singular values moved near 1 by Newton-Schulz steps."""
     x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
-    for _ in range(5):
+    for _ in range(4):
         gram = x @ x.mT
         x = torch.baddbmm(
             x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445

@@ -56,7 +56,7 @@ def test_the_same_seed_repeats_whatever_the_test_labels(finetune):
     assert model_bytes("runs/a") == model_bytes("runs/b") != model_bytes("runs/c")
 
 
-@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+@pytest.mark.parametrize("optimizer", ["muon", "sgd"])
 @pytest.mark.parametrize("stop", [0, 3, 11])
 def test_a_resumed_run_ends_on_the_same_weights(finetune, monkeypatch, stop, optimizer):
     settings = ["model.dropout=0.3", f"optimizer={optimizer}"]

@@ -10,17 +10,18 @@ model:
   state: 8
   heads: 4
   drop_path: 0
+  position_gain: 10
   local_steps: 2
   max_pooled: 384
   part_widths: [128, 96, 96, 64]
   decoder_depth: 2
-  dropout: 0.3
+  dropout: 0.2
 tasks: [classes, few-shot, parts, reconstruction]
 recipe:
-  optimizer: adamw
-  lr: 2.0e-3
+  optimizer: muon
+  lr: 6.0e-3
   weight_decay: 0.05
-  epochs: 30
+  epochs: 20
   warmup: 0.05
   clip: 10
   smoothing: 0.2

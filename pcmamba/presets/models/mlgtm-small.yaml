@@ -8,16 +8,25 @@ model:
   state: 8
   residual: true
   unit_offsets: true
-  dropout: 0.3
+  head: [256, 256]
+  dropout: 0.2
 tasks: [classes, few-shot, parts]
 recipe:
-  optimizer: adamw
-  lr: 2.0e-3
+  optimizer: muon
+  lr: 6.0e-3
   weight_decay: 0.05
-  epochs: 30
+  epochs: 20
   warmup: 0.05
   clip: 10
   smoothing: 0.2
   augment: {scale: [0.85, 1.15], shift: 0}
 presets:
   shapenetpart: {batch_size: 16, smoothing: 0.1, model.points: [512, 128, 64, 32, 16]}
+  terracotta: &fragments
+    start: bundled
+    epochs: 10
+    lr: 1.0e-3
+    smoothing: 0.05
+    augment: {scale: [0.9, 1.1], mirror: true, jitter: 0.006}
+    model: {points: [192, 96, 48, 24, 12], dropout: 0.1}
+  synthetic: {<<: *fragments, start: scratch, epochs: 5, lr: 5.0e-3, warmup: 0.02}
