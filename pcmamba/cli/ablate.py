@@ -96,4 +96,4 @@ def command(
     console.notice(f"Wrote {', '.join(file.name for file in files)} in {result.folder}.")
     if any(row.error for row in result.rows):
         raise Exit(1)
-    console.notice("Next: pcm eval RUN, for a run that results.csv names; or add --seeds.")
+    console.notice("Next: the same command with more --seeds, or `pcm ablate` for other studies.")
