@@ -92,7 +92,10 @@ def _with_lines(items: Iterable[Any], description: str, total: int) -> Iterator[
     start = shown = time.monotonic()
     for done, item in enumerate(items, 1):
         yield item
-        if (now := time.monotonic()) - shown > LOGGED_PROGRESS_SECONDS:
+        now = time.monotonic()
+        if done == 1:  # the first item pays for imports and compilation
+            start = shown = now
+        elif now - shown > LOGGED_PROGRESS_SECONDS:
             shown = now
-            left = timedelta(seconds=round((now - start) / done * (total - done)))
+            left = timedelta(seconds=round((now - start) / (done - 1) * (total - done)))
             notice(f"{description}: {done}/{total}, {left} left")
