@@ -61,6 +61,11 @@ def default_backend(device: torch.device) -> str:
     return "numba" if device.type == "cpu" else "reference"
 
 
+# `torch.compiler.assume_constant_result`, without its import of the compiler: traced, the
+# import and the notice below would break the graph.
+default_backend._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
 @cache
 def _cuda_backend() -> str:
     if fault := _fault("triton"):

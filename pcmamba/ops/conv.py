@@ -29,5 +29,5 @@ _CONV = Operation(
     "Tensor x, Tensor weight, Tensor bias",
     _definition,
     lambda x, weight, bias: [x.new_empty(x.shape)],
-    ("numba",),
+    ("numba", "triton"),
 )

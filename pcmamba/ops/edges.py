@@ -71,7 +71,7 @@ _SUM = Operation(
     "Tensor own, Tensor other, Tensor neighbours",
     _sum_definition,
     lambda own, other, neighbours: [own.new_empty(*neighbours.shape, own.shape[2])],
-    ("numba",),
+    ("numba", "triton"),
 )
 _MAX = Operation(
     "neighbour_max",
@@ -79,12 +79,12 @@ _MAX = Operation(
     _max_definition,
     # The second buffer says which neighbour won.
     lambda values, to: [_per_query(values, to), _per_query(values, to, torch.float32)],
-    ("numba",),
+    ("numba", "triton"),
 )
 _ATTENTION = Operation(
     "neighbour_attention",
     "Tensor logits, Tensor encoding, Tensor values, Tensor neighbours",
     _attention_definition,
     lambda logits, encoding, values, neighbours: [_per_query(values, neighbours)],
-    ("numba",),
+    ("numba", "triton"),
 )

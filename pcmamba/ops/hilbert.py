@@ -51,5 +51,5 @@ _CODES = Operation(
     "Tensor cells, int depth",
     _definition,
     lambda cells, depth: [cells.new_empty(cells.shape[:2])],
-    ("numba",),
+    ("numba", "triton"),
 )

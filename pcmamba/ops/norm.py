@@ -51,5 +51,5 @@ _NORM = Operation(
     "Tensor x, Tensor weight, Tensor bias, Tensor? running, float eps",
     _definition,
     _buffers,
-    ("numba",),
+    ("numba", "triton"),
 )

@@ -73,5 +73,5 @@ _SCAN = Operation(
     "Tensor x, Tensor dt, Tensor A, Tensor B, Tensor C, Tensor D, Tensor dt_bias, Tensor? gate",
     _definition,
     _buffers,
-    ("numba", "mamba-ssm"),
+    ("numba", "triton", "mamba-ssm"),
 )

@@ -64,12 +64,12 @@ _FARTHEST = Operation(
     "Tensor points, int count",
     _farthest_definition,
     lambda points, count: [points.new_empty(len(points), count, dtype=torch.int64)],
-    ("numba", "torch-cluster"),
+    ("numba", "triton", "torch-cluster"),
 )
 _NEAREST = Operation(
     "nearest_neighbours",
     "Tensor queries, Tensor points, int k",
     _nearest_definition,
     lambda queries, points, k: [points.new_empty(*queries.shape[:2], k, dtype=torch.int64)],
-    ("numba", "torch-cluster"),
+    ("numba", "triton", "torch-cluster"),
 )

@@ -1,7 +1,22 @@
+import os
+import warnings
+
 import pytest
 import torch
 
 from pcmamba import ops
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # read when triton is first imported
+
+TOO_SLOW_TO_INTERPRET = (
+    "test_huge_steps_stay_finite_and_right",
+    "test_bfloat16_accumulates_in_float32",
+    "test_output_and_gradients[triton-shape3",
+    "test_searches[triton-2500",
+    "test_neighbour_attention[triton-sizes2",
+    "test_norm_relu_is_batch_norm_then_relu_then_max[triton-shape2-False-False",
+)
 
 
 @pytest.fixture(autouse=True)
@@ -13,8 +28,44 @@ def poisoned_buffers():
     torch.use_deterministic_algorithms(False)
 
 
-@pytest.fixture(params=["reference", "numba"])
+def patch_language_once_a_launch(monkeypatch):
+    """The interpreter patches triton.language anew at every call, which is most of its time."""
+    from triton.runtime import interpreter
+
+    patch, run, patched = interpreter._patch_lang, interpreter.InterpretedFunction.run, {}
+
+    def patch_once(function):
+        if function.__module__ not in patched:
+            patched[function.__module__] = patch(function)
+        return patched[function.__module__]
+
+    def run_afresh(*arguments, **settings):
+        patched.clear()
+        return run(*arguments, **settings)
+
+    monkeypatch.setattr(interpreter, "_patch_lang", patch_once)
+    monkeypatch.setattr(interpreter.InterpretedFunction, "run", run_afresh)
+
+
+@pytest.fixture
+def triton_device(request, monkeypatch):
+    """Runs the test on the Triton kernels: on the last GPU, or else in Triton's interpreter."""
+    pytest.importorskip("triton")
+    gpus = torch.cuda.device_count()
+    if not gpus:
+        if request.node.name.startswith(TOO_SLOW_TO_INTERPRET):
+            pytest.skip("too slow in Triton's interpreter")
+        patch_language_once_a_launch(monkeypatch)
+        warnings.simplefilter("ignore", RuntimeWarning)  # numpy's, even about masked lanes
+    with ops.use_backend("triton"):
+        yield f"cuda:{gpus - 1}" if gpus else "cpu"
+
+
+@pytest.fixture(params=["reference", "numba", "triton"])
 def device(request):
     """Runs the test on each back end, and gives the device that its tensors belong on."""
-    with ops.use_backend(request.param):
-        yield "cpu"
+    if request.param == "triton":
+        yield request.getfixturevalue("triton_device")
+    else:
+        with ops.use_backend(request.param):
+            yield "cpu"
