@@ -1,5 +1,7 @@
 """`pcm classify`."""
 
+import gc
+from os.path import realpath
 from pathlib import Path
 from typing import Annotated
 
@@ -50,12 +52,14 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Say what each scan is, and how sure that is; or label its parts."""
+    # Sweeping for garbage again and again while the libraries load only slows the start.
+    gc.set_threshold(100_000)
     from pcmamba.inference.classifier import load
-    from pcmamba.inference.files import CSV_START
+    from pcmamba.inference.files import CSV_START, list_files
     from pcmamba.report import outputs, results, sheet, spreadsheet, viewer
     from pcmamba.report.render import colours_of
 
-    if csv and report and csv.resolve() == report.resolve():
+    if csv and report and realpath(csv) == realpath(report):
         raise UsageError(f"--csv and --report both name {csv}. Give each its own file.")
     if csv:
         outputs.check_file("--csv", csv, CSV_START)
@@ -63,10 +67,9 @@ def command(
         outputs.check_file("--report", report, sheet.SHEET_START)
     if view:
         viewer.require_viewer()
-    # `pcm classify * --csv results.csv` names its own output the second time.
     written = [path for path in (csv, report) if path]
-    own = {path.resolve() for path in written}
-    paths = [path for path in paths if not own or path.resolve() not in own] or paths
+    if own := set(map(realpath, written)):  # `*` names them too, the second time
+        paths = [file for file in list_files(paths) if realpath(file) not in own] or paths
 
     classifier = load(model, device, up=up, backend=backend)
     labels_parts = classifier.card.task == "parts"

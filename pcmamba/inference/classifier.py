@@ -17,7 +17,7 @@ from pcmamba.inference.parts import category_number, free_names, label_points
 from pcmamba.inference.result import PartResult, Result
 from pcmamba.models.calibration import familiarity, probabilities
 from pcmamba.models.file import load_model
-from pcmamba.ops.devices import choose_device
+from pcmamba.ops.devices import choose_device, reuse_freed_memory
 from pcmamba.parallel import ordered_map
 from pcmamba.progress import log, track
 from pcmamba.scans.handling import Axis, InputHandling
@@ -147,6 +147,7 @@ class Classifier:
         return None
 
     def _classify_file(self, sample: Callable[[Path], _Sampled], file: Path) -> Result:
+        reuse_freed_memory()
         return self._score(sample(file))
 
     def _score(self, sampled: _Sampled) -> Result:

@@ -9,9 +9,10 @@ from pcmamba.inference.files import begins_with
 
 
 def check_file(option: str, path: Path, our_start: str) -> None:
-    """`path` must be new, or an earlier output of ours, which begins with `our_start`."""
+    """`path` must be new, empty or an earlier output of ours, which begins with `our_start`."""
     if os.path.lexists(path):
-        if not begins_with(path, our_start):
+        is_empty = path.is_file() and not path.stat().st_size
+        if not (is_empty or begins_with(path, our_start)):
             raise UsageError(
                 f"{option} {path}: exists, and is not an earlier result of `pcm classify {option}`,"
                 " so it is left alone. Choose another name."

@@ -100,3 +100,20 @@ def test_one_file_loads_no_heavy_library(run, tmp_path):
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     heavy = "matplotlib trimesh jinja2 sklearn joblib sympy torch._dynamo scipy.spatial PIL"
     assert "torch" in loaded and not loaded & set(heavy.split())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="measures memory as Linux reports it")
+def test_a_mesh_of_four_million_vertices_fits_in_two_gigabytes(run, tmp_path):
+    along, around = np.mgrid[:2000, :2000].astype(np.int32).reshape(2, -1)
+    angle = around * np.float32(2 * np.pi / 1999)
+    vertices = np.c_[along / np.float32(120), np.cos(angle), np.sin(angle)].astype(np.float32)
+    corner = (2000 * along + around)[(along < 1999) & (around < 1999), None]
+    faces = (corner + np.int32([0, 1, 2000, 1, 2001, 2000])).reshape(-1, 3)
+    write_ply(scan := tmp_path / "rod.ply", vertices, faces)
+    script = (
+        "import sys, pcmamba; print(pcmamba.load(sys.argv[1], 'cpu').classify(sys.argv[2]).label);"
+        "print(open('/proc/self/status').read().partition('VmHWM:')[2].split()[0])"
+    )
+    label, kilobytes = subprocess.check_output([sys.executable, "-c", script, run, scan]).split()
+    scan.unlink()
+    assert label == b"rod" and int(kilobytes) < 2e6

@@ -48,6 +48,7 @@ def test_any_name_comes_back_and_is_no_formula(tmp_path_factory, name):
 
 def test_our_own_outputs_are_replaced_and_are_no_scans(pcm, run):
     tiny.write_shape("a.ply", "rod")
+    Path("a.csv").touch()  # as `mktemp` leaves it
     for paths in ["."], ["."], ["a.ply", "a.csv", "a.html"]:
         outcome = pcm("classify", *paths, "--model", run, "--csv", "a.csv", "--report", "a.html")
         assert (outcome.status, len(rows_of("a.csv"))) == (0, 1)
