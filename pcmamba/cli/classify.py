@@ -1,6 +1,5 @@
 """`pcm classify`."""
 
-import gc
 from os.path import realpath
 from pathlib import Path
 from typing import Annotated
@@ -52,8 +51,6 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Say what each scan is, and how sure that is; or label its parts."""
-    # Sweeping for garbage again and again while the libraries load only slows the start.
-    gc.set_threshold(100_000)
     from pcmamba.inference.classifier import load
     from pcmamba.inference.files import CSV_START, list_files
     from pcmamba.report import outputs, results, sheet, spreadsheet, viewer

@@ -1,5 +1,7 @@
 """The `pcm` entry point. Commands import their work inside the call, so `--help` stays quick."""
 
+import gc
+import io
 import sys
 from typing import Annotated
 
@@ -59,6 +61,9 @@ def options(
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # sweeping again and again while libraries load slows the start
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a redirected stream may lack 俑
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="pcm")
     except PcmError as error:

@@ -27,6 +27,12 @@ presets:
     epochs: 10
     lr: 1.0e-3
     smoothing: 0.05
-    augment: {scale: [0.9, 1.1], mirror: true, jitter: 0.006}
+    augment: {scale: [0.9, 1.1], jitter: 0.006}
     model: {points: [192, 96, 48, 24, 12], dropout: 0.1}
-  synthetic: {<<: *fragments, start: scratch, epochs: 5, lr: 5.0e-3, warmup: 0.02}
+  synthetic:
+    <<: *fragments
+    start: scratch
+    epochs: 5
+    lr: 5.0e-3
+    warmup: 0.02
+    augment.mirror: true  # not for a user's classes, which may tell left from right
