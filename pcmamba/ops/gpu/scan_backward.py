@@ -98,7 +98,9 @@ def gradients(
                     grad_y *= z[t] * opening
                 narrow, is_narrow = (row + t) * states + state, exists(is_state, t, left)
                 tl.store(sums_C + narrow, tl.sum(h_t * grad_y[:, None], 0), is_narrow)
-                hs, steps, grad_ys = hs + (h_t,), steps + (step,), grad_ys + (grad_y,)  # noqa: RUF005
+                hs += (h_t,)  # type: ignore[assignment]
+                steps += (step,)  # type: ignore[assignment]
+                grad_ys += (grad_y,)  # type: ignore[assignment]
 
             for t in tl.static_range(STRIDE - 1, -1, -1):
                 wide, is_wide = (row + t) * channels + channel, exists(is_channel, t, left)

@@ -35,7 +35,7 @@ def load_steps(
     """A vector for each of the next COUNT rows, of which `left` exist."""
     steps = ()
     for t in tl.static_range(COUNT):
-        steps += (tl.load(first, exists(mask, t, left), 0.0).to(tl.float32),)
+        steps += (tl.load(first, exists(mask, t, left), 0.0).to(tl.float32),)  # type: ignore[assignment]
         first += stride
     return steps
 

@@ -14,8 +14,9 @@ INTERPRETED = triton.knobs.runtime.interpret
 LOG2_E = constexpr(1.4426950408889634)
 
 
-def launch(kernel: Any, programs: int, first: Tensor, *arguments: Any, **settings: Any) -> None:
+def launch(kernel: Any, programs: int, *arguments: Any, **settings: Any) -> None:
     """Run on the device of the first tensor. Grids have one axis, as the others end at 65,535."""
+    first = arguments[0]
     if not (first.is_cuda or INTERPRETED):
         raise UsageError(
             f"--backend triton runs on a GPU, not on {first.device}. Add --device cuda."
@@ -23,7 +24,7 @@ def launch(kernel: Any, programs: int, first: Tensor, *arguments: Any, **setting
     if programs:
         settings.setdefault("enable_fp_fusion", True)  # not the default in every Triton
         with torch.cuda.device_of(first):
-            kernel[(programs,)](first, *arguments, **settings)
+            kernel[(programs,)](*arguments, **settings)
 
 
 def ceil_div(a: int, b: int) -> int:
