@@ -133,7 +133,7 @@ def _csv(result: Ablation) -> str:
         | {"scores": " ".join(map(str, row.scores)), "runs": "; ".join(row.runs), **row.measures}
         for row in result.rows
     ]
-    table = csv.DictWriter(text := io.StringIO(), list(max(rows, key=len)))
+    table = csv.DictWriter(text := io.StringIO(), [*{key: 0 for row in rows for key in row}])
     table.writeheader()
     table.writerows(rows)
     return text.getvalue()

@@ -83,6 +83,8 @@ def _draw_embeddings(arrays: Arrays, path: Path) -> Path:
         axis.set(xticks=[], yticks=[])
     if len(present) <= NAMED_CLASSES:
         names, columns = list(classes[present]), 3 * len(variants) - 1
-        figure.legend(dots, names, loc="outside lower center", ncols=columns, frameon=False)
+        figure.legend(
+            dots, names, loc="outside lower center", ncols=columns, frameon=False, handletextpad=0
+        )
     figure.suptitle("t-SNE of the frozen encoder's features")
     return save_figure(figure, path)

@@ -216,7 +216,7 @@ class _Session:
             }
             trial = trial_of(attempt, self.request.split, self.device)
             findings, arrays = analyse_priority(trial, rivals)
-            arrays["variant"] = attempt.variant
+            arrays["variant"] = np.array(attempt.variant)
         else:
             prepared = attempt.prepared
             arrays = {
@@ -237,4 +237,4 @@ def _about_starts(attempts: Sequence[Attempt], request: Request) -> str:
         return f"Pre-training reads the training split of {', '.join(sets)}{usual}."
     starts = ", ".join(sorted({each.settings.start for each in attempts}))
     unused = " --set-pretrain has no effect." * bool(request.pretraining_changes)
-    return f"Nothing is pre-trained here: runs start from {starts}.{unused}"
+    return f"The study runs no pre-training: its models start from {starts}.{unused}"
