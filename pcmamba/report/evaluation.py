@@ -12,6 +12,7 @@ from pcmamba.studies.part_evaluation import PartEvaluation
 from pcmamba.studies.trial import Scored, run_of
 
 MOST_CLASSES_PRINTED = 8  # a larger confusion matrix is only drawn
+FEW_STATUES = 8  # resampling fewer says little about how statues differ
 
 
 def results_folder(source: str, result: Scored) -> Path:
@@ -65,6 +66,8 @@ def _print_scores(source: str, result: Evaluation | PartEvaluation) -> None:
     console.out.print(heading(source, result), soft_wrap=True)
     columns = ["", "score", "95 % interval", *([f"{voted.votes} votes"] if voted else [])]
     console.print_table(columns, rows)
+    if result.statues and result.statues < FEW_STATUES:
+        console.notice("These are so few statues that others may score outside the intervals.")
 
 
 def _print_classes(result: Evaluation) -> None:
@@ -81,7 +84,7 @@ def _print_classes(result: Evaluation) -> None:
             [(name, *counts) for name, counts in zip(result.classes, result.confusion)],
         )
     if result.by_tags:
-        tags = list(dict.fromkeys(tag for score in result.by_tags for tag in score.tags))
+        tags = list(dict.fromkeys(tag for score in result.by_tags[::-1] for tag in score.tags))
         console.print_table(
             [*tags, "samples", "overall", "mean class"],
             [

@@ -52,7 +52,7 @@ def draw_predictions(result: Evaluation, folder: Path) -> Path:
     right = [(each.label, each) for each in result.predictions if each.label == each.predicted]
     shown = _in_turn(right)[: RIGHT_SHOWN + WRONG_SHOWN - len(wrong)] + wrong
     points = open_set(result.data).points
-    figure, axes = _sheet(len(shown), height=2.6)
+    figure, axes = _sheet(len(shown), height=2.8)
     for axis, each in zip(axes, shown):
         axis.imshow(render(points[each.row]))
         axis.set_title(
@@ -70,7 +70,7 @@ def draw_parts(result: PartEvaluation, folder: Path) -> list[Path]:
     """Shapes of each category in turn, as a sheet and as a folder of coloured PLY files."""
     shown = _in_turn((each.category, each) for each in result.shapes)[:SEGMENTED_SHOWN]
     points, shapes = open_set(result.data).points, folder / "shapes"
-    figure, axes = _sheet(2 * len(shown), height=2.5)
+    figure, axes = _sheet(2 * len(shown), height=2.7)
     for place, each in enumerate(shown):
         cloud = points[each.row, : len(each.truth)]
         stem = f"{place + 1:02}-" + re.sub(r"[^\w-]+", "_", each.id)[-40:]
@@ -96,6 +96,7 @@ def _in_turn(members: Iterable[tuple[str, T]]) -> list[T]:
 
 def _sheet(count: int, height: float) -> tuple[Figure, Any]:
     figure, axes = panels(-(-count // COLUMNS), min(count, COLUMNS), 2.2, height)
+    figure.set_layout_engine("constrained", h_pad=0.12)  # keeps a caption with its own shape
     for axis in axes.flat:
         axis.set_axis_off()
     return figure, axes.ravel()

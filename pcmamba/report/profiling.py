@@ -3,7 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from pcmamba.report import console
 from pcmamba.report.figures import panels, save_figure
@@ -64,14 +64,17 @@ def _draw(models: dict[str, list[Cost]], folder: Path) -> Path:
     sizes = sorted({row.tokens for rows in models.values() for row in rows})
     for axis, (field, (meaning, unit)) in zip(axes, PLOTTED.items()):
         for number, (model, rows) in enumerate(models.items()):
+            beneath = {"markersize": 4 + 4 / (1 + 3 * number)}  # shows where two curves coincide
             for part, style in STYLES.items():
                 if curve := {r.tokens: getattr(r, field) / unit for r in rows if r.part == part}:
-                    look = {"color": f"C{number}", "label": f"{model} {part}", "markersize": 4}
-                    axis.loglog(curve.keys(), curve.values(), style, **look)
+                    look = {"color": f"C{number}", "label": f"{model} {part}"}
+                    axis.loglog(curve.keys(), curve.values(), style, **look, **beneath)
         axis.set(xlabel="tokens", ylabel=meaning)
         axis.set_xticks(sizes, map(str, sizes))
         axis.set_xticks([], minor=True)
         axis.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        axis.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        axis.yaxis.set_minor_formatter(NullFormatter())
         axis.grid(alpha=0.3)
     legend = axes[0].get_legend_handles_labels()
     figure.legend(*legend, loc="outside upper center", ncols=6, frameon=False)

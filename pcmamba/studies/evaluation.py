@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from pathlib import Path
-from typing import cast, get_args
+from typing import Any, cast, get_args
 
 import numpy as np
 import torch
@@ -117,14 +117,13 @@ def _evaluate_classes(trial: Trial, votes: int) -> Evaluation:
     logits = over_batches(score, trial.rows, trial.batch_size, "Scoring")[0]
     classes, samples = trial.stored.card.classes, trial.samples
     truth, predicted = trial.labels[trial.rows], logits.mean(1).argmax(1)
-    scores = metrics.accuracies(truth, predicted)
+    scores: dict[str, Any] = metrics.accuracies(truth, predicted)
     intervals = accuracy_intervals(truth == predicted, truth, [s.group for s in samples])
     confusion = metrics.confusion_matrix(truth, predicted, len(classes))
     predictions = _predictions(trial, logits, predicted)
     mistakes = [each for each in predictions if each.label != each.predicted]
     return Evaluation(
-        **dict(trial.summary),
-        **scores,
+        **trial.summary.model_dump() | scores,
         intervals=dict(zip(scores, intervals)),
         voted=_voted(trial, votes) if votes > 1 else None,
         classes=classes,
@@ -204,15 +203,13 @@ def _voted(trial: Trial, votes: int) -> Voted:
 
 def _fresh_view(trial: Trial, row: int, vote: int) -> Tensor:
     """(1, points, 3): a subset, scaled as in training. Its own seed makes batches irrelevant."""
-    pool, scaling = trial.points, Augmentation()
+    pool, scaling = trial.points, {}
     if trial.plan:
         settings = trial.plan.settings
         pool = max(pool, settings.pool)
-        scaling = Augmentation(scale=settings.augment.scale, per_axis=settings.augment.per_axis)
-    torch.default_generator.manual_seed(
-        int(np.random.SeedSequence([row, vote]).generate_state(1)[0])
-    )
+        scaling = settings.augment.model_dump(include={"scale", "per_axis"})
+    seed = np.random.SeedSequence([row, vote]).generate_state(1)[0]
+    torch.default_generator.manual_seed(int(seed))
     cloud = torch.tensor(trial.prepared.points[row, :pool])
-    return augment(
-        cloud[None, torch.randperm(len(cloud))[: trial.points]], scaling, trial.principal
-    )
+    subset = cloud[None, torch.randperm(len(cloud))[: trial.points]]
+    return augment(subset, Augmentation(**scaling), trial.principal)

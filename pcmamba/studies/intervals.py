@@ -15,18 +15,17 @@ def wilson(share: float, samples: float) -> Interval:
     reach = Z * math.sqrt(share * (1 - share) / samples + Z**2 / (4 * samples**2))
     scale = 1 + Z**2 / samples
     # Rounding must not put a share of 0 or 1 outside its own interval.
-    return float(np.clip((middle - reach) / scale, 0, share)), float(
-        np.clip((middle + reach) / scale, share, 1)
-    )
+    low, high = min((middle - reach) / scale, share), max((middle + reach) / scale, share)
+    return max(float(low), 0.0), min(float(high), 1.0)
 
 
 def bootstrap(values: np.ndarray, labels: np.ndarray, groups: Sequence[str]) -> list[Interval]:
     """For the overall and the class mean. A group is drawn whole; "" is a group of one."""
     numbers: dict[str | int, int] = {}
     units = [numbers.setdefault(group or row, len(numbers)) for row, group in enumerate(groups)]
-    sums, counts = tables = np.zeros((2, len(numbers), labels.max() + 1))
-    np.add.at(sums, (units, labels), values)
-    np.add.at(counts, (units, labels), 1)
+    tables = np.zeros((2, len(numbers), labels.max() + 1))  # sums, and counts
+    for unit, label, value in zip(units, labels, values):
+        tables[:, unit, label] += value, 1
     rng, means = np.random.default_rng(0), []
     for _ in range(RESAMPLES):
         drawn = np.bincount(rng.integers(len(numbers), size=len(numbers)), minlength=len(numbers))

@@ -1,5 +1,7 @@
 """Scores a part segmenter: instance and class mIoU."""
 
+from typing import Any
+
 import numpy as np
 from pydantic import Field
 
@@ -44,12 +46,11 @@ def evaluate_parts(trial: Trial) -> PartEvaluation:
     predicted = over_batches(segment, trial.rows, trial.batch_size, "Segmenting")[0]
     first = np.array(offsets)[categories, None]
     ious = metrics.shape_ious(truth + first, predicted, categories, offsets)
-    scores = metrics.mious(ious, categories)
+    scores: dict[str, Any] = metrics.mious(ious, categories)
     groups = [sample.group for sample in trial.samples]
     by_category = {name: ious[categories == n] for n, name in enumerate(card.classes)}
     return PartEvaluation(
-        **dict(trial.summary),
-        **scores,
+        **trial.summary.model_dump() | scores,
         intervals=dict(zip(scores, bootstrap(ious, categories, groups))),
         per_class={
             name: CategoryScore(samples=len(own), miou=own.mean() if len(own) else None)

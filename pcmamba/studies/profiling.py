@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from itertools import product
-from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -29,7 +28,7 @@ REPEAT_SECONDS = 1.0  # passes repeat until they have taken this long
 
 class Cost(Record):
     model: str
-    part: Literal["total", "grouping", "encoder", "lmga", "backbone"]
+    part: str  # total, grouping, encoder, lmga or backbone
     tokens: int
     points: int
     batch_size: int

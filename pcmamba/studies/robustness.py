@@ -18,7 +18,7 @@ from pcmamba.training import cluster, metrics
 from pcmamba.training.predict import Arrays, over_batches
 
 Corruption = Literal["points", "noise", "rotation"]
-LEVELS: dict[Corruption, tuple[float, ...]] = {
+LEVELS: dict[Corruption, tuple[float, ...]] = {  # each starts from the whole, clean cloud
     "points": (1024, 768, 512, 256, 128),  # kept, at random
     "noise": (0, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1),  # its deviation, in radii of the cloud
     "rotation": (0, 15, 30, 60, 90, 180),  # degrees, about a random axis
@@ -71,11 +71,10 @@ def corrupt(cloud: np.ndarray, corruption: Corruption, level: float, seed: int) 
 
 
 def _curves(run: str, trial: Trial) -> Robustness:
-    counts = (trial.points, *(count for count in LEVELS["points"] if count < trial.points))
-    cases = [
-        (kind, level) for kind, all_ in (LEVELS | {"points": counts}).items() for level in all_
-    ]
-    harmful = [case for case in cases if case[1] and case != ("points", trial.points)]
+    levels = LEVELS.copy()
+    levels["points"] = (trial.points, *(n for n in LEVELS["points"] if n < trial.points))
+    cases = [(kind, level) for kind in levels for level in levels[kind]]
+    harmful = [(kind, level) for kind in levels for level in levels[kind][1:]]
 
     def damaged(row: int, corruption: Corruption, level: float) -> np.ndarray:
         cloud = corrupt(trial.prepared.points[row, : trial.points], corruption, level, row)

@@ -206,7 +206,13 @@ def test_parts_are_scored_by_category_and_written_as_coloured_files(part_run, pc
     categories = result["per_class"].values()
     assert result["class_miou"] == pytest.approx(np.mean([c["miou"] for c in categories]))
     low, high = result["intervals"]["instance_miou"]
-    assert 0.5 < low <= result["instance_miou"] <= high <= 1
+    assert 0 < low < result["instance_miou"] < high <= 1
+    shape = evaluate(part_run).shapes[0]
+    both, either = (
+        np.array([join(shape.truth == part, shape.predicted == part).sum() for part in (0, 1)])
+        for join in (np.logical_and, np.logical_or)
+    )
+    assert shape.iou == pytest.approx(np.mean(both / either))
     folder = part_run / "eval-arrays-test"
     files = sorted((folder / "shapes").iterdir())
     assert (folder / "parts.png").is_file() and len(files) == 2 * result["samples"]
