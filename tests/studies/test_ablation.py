@@ -236,7 +236,8 @@ def test_the_command_lists_the_studies(pcm):
 
 def test_a_diverging_variant_costs_only_its_own_row(pcm, data_dir):
     variants = {"wild": {"set": {"lr": 1e30}}, "Köpfe|$": {"paper": {"modelnet40": 91.25}}}
-    Path("own.yaml").write_text(yaml.safe_dump({"variants": variants}), encoding="utf-8")
+    text = yaml.safe_dump({"variants": variants}, sort_keys=False)
+    Path("own.yaml").write_text(text, encoding="utf-8")
     done = pcm(
         *("ablate", "own.yaml", "--model", "mlgtm-small", "--preset", "modelnet40", "--seeds", 2),
         *("--data", data_dir / "shapes", "--json"),
