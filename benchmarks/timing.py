@@ -1,8 +1,10 @@
 """Timing and tables, for the CPU and GPU benchmarks."""
 
+import re
 import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 
 
 def median_ms(
@@ -29,3 +31,12 @@ def median_ms(
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     return "".join(f"| {' | '.join(map(str, line))} |\n" for line in lines)
+
+
+def publish(name: str, table: str, page: Path | None) -> None:
+    """Print the table, and put it between the marks <!-- name --> and <!-- end --> of `page`."""
+    print(table, flush=True)
+    if page:
+        marked = re.compile(rf"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)
+        text = marked.sub(lambda found: f"{found[1]}\n{table}\n{found[2]}", page.read_text("utf-8"))
+        page.write_text(text, "utf-8")

@@ -87,7 +87,14 @@ def measure_seconds(network: PointClassifier, points: Tensor) -> dict[str, float
 
 
 def measure_peaks(network: PointClassifier, points: Tensor) -> dict[str, int]:
-    """The most bytes that each part holds beyond its weights and input, by the allocator's log."""
+    """The most bytes that each part holds beyond its weights and input."""
+    return peaks_within(lambda read: _spans(network, points, read), points.device)
+
+
+def peaks_within(
+    run: Callable[[Callable[[], str]], dict[str, tuple[str, str]]], device: torch.device
+) -> dict[str, int]:
+    """By the allocator's log. `run(read)` calls `read` as each span begins and as it ends."""
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler announces every start
     marks: list[str] = []
 
@@ -97,13 +104,13 @@ def measure_peaks(network: PointClassifier, points: Tensor) -> dict[str, int]:
             return marks[-1]
 
     with profiler.profile(profile_memory=True, use_kineto=True) as log:
-        spans = _spans(network, points, read)
+        spans = run(read)
     assert log.kineto_results is not None
     held, places = [0], {}
     for event in sorted(log.kineto_results.events(), key=lambda event: event.start_ns()):
         if event.name() in marks:
             places[event.name()] = len(held) - 1
-        elif event.name() == "[memory]" and event.device_type().name.lower() == points.device.type:
+        elif event.name() == "[memory]" and event.device_type().name.lower() == device.type:
             held.append(held[-1] + event.nbytes())
     return {
         part: max(held[places[start] : places[end] + 1]) - held[places[start]]

@@ -1,0 +1,187 @@
+"""Time the CPU kernels and a training step against the installed peers, and write the tables.
+
+pip install ".[bench]"
+python benchmarks/cpu.py [--only scan search step] [--out docs/speed.md]
+"""
+
+import argparse
+import platform
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from cases import (
+    Case,
+    Scan,
+    Side,
+    measure,
+    model_side,
+    on_its_backend,
+    our_search,
+    patch_means,
+    search_sides,
+    sphere,
+    versions,
+)
+from timing import markdown_table, median_ms, publish
+from torch import Tensor
+from torch.utils.flop_counter import FlopCounterMode
+
+import pcmamba
+from pcmamba.ops.devices import has_bfloat16, reuse_freed_memory
+from pcmamba.studies.meters import peaks_within
+
+THREADS = ThreadPoolExecutor(torch.get_num_threads())
+
+
+def mambapy_scan(x, dt, A, B, C, D, gate, bias) -> Tensor:
+    from mambapy.mamba import MambaBlock
+
+    return MambaBlock.selective_scan(None, x, F.softplus(dt + bias), A, B, C, D) * F.silu(gate)
+
+
+def scan_cases() -> Iterator[Case]:
+    for backward, (batch, length) in product(
+        (False, True), [(1, 128), (8, 256), (32, 256), (1, 4096)]
+    ):
+        scan = Scan(batch, length, 768, torch.float32)
+        side = partial(scan.side, backward=backward)
+        title = f"{'Forward and backward' if backward else 'Forward'}, {batch} x {length} x 768"
+        yield Case(title, 1e-4, [side("numba"), side("reference"), side("mambapy", mambapy_scan)])
+
+
+def fpsample_side(points: Tensor, count: int, k: int, height: int, threaded: bool) -> Side:
+    """fpsample's plain search (height 0) or its bucketed one, then a pykdtree query."""
+
+    def one(cloud: np.ndarray) -> np.ndarray:
+        import fpsample
+        from pykdtree.kdtree import KDTree
+
+        if height:
+            chosen = fpsample.bucket_fps_kdline_sampling(cloud, count, height, 0)
+        else:
+            chosen = fpsample.fps_sampling(cloud, count, 0)
+        return KDTree(cloud, 32).query(cloud[chosen], k, sqr_dists=True)[1]
+
+    def work() -> Tensor:
+        found = (THREADS.map if threaded else map)(one, points.numpy())
+        return torch.from_numpy(np.stack(list(found)).astype(np.int64))
+
+    def from_its_start() -> Tensor:  # the bucketed search does not start at point 0
+        rolled = torch.stack([cloud.roll(-int(i), 0) for cloud, i in zip(points, work()[:, 0, 0])])
+        return patch_means(rolled, our_search(rolled, count, k))
+
+    return Side(
+        "fpsample + pykdtree", "fpsample", work, lambda: patch_means(points, work()), from_its_start
+    )
+
+
+def search_cases() -> Iterator[Case]:
+    sizes = (1, 1024, 64, 32), (32, 1024, 64, 32), (32, 2048, 128, 32), (32, 1024, 256, 24)
+    for batch, n, count, k in (*sizes, (1, 100_000, 1024, 32)):
+        points = sphere(batch, n)
+        settings = product((0, 3, 5, 7, 9), {False, batch > 1})
+        sides = search_sides("numba", points, count, k)
+        sides += [fpsample_side(points, count, k, *setting) for setting in settings]
+        yield Case(f"{batch} x {n:,} points, {count} centres, k = {k}", 2e-2, sides)
+
+
+def peer_table(cases: Callable[[], Iterator[Case]]) -> str:
+    """Each peer at its best setting, in ms."""
+    rows, peers = [], {}
+    for case in cases():
+        print(case.title, file=sys.stderr)
+        best: dict[str, float] = {}
+        measured = list(measure(case, seconds=0.4, warm_up=1))
+        ours = measured[0][1]
+        for _, _, peer, ms, *_ in measured:
+            best[peer] = min(float(ms or "nan"), best.get(peer, np.inf))
+        peers |= best
+        ratio = min(best.values()) / float(ours)
+        rows.append(
+            [
+                case.title,
+                f"{float(ours):.2f}",
+                *(f"{ms:.2f}" for ms in best.values()),
+                f"{ratio:.1f}x",
+            ]
+        )
+    return markdown_table(["Work; times in ms", "Ours", *peers, "Against the fastest"], rows)
+
+
+def peak_megabytes(side: Side) -> float:
+    def spans(read: Callable[[], str]) -> dict[str, tuple[str, str]]:
+        start = read()
+        side.timed()
+        return {"step": (start, read())}
+
+    with on_its_backend(side):
+        return peaks_within(spans, torch.device("cpu"))["step"] / 1e6
+
+
+def step_table() -> str:
+    square = torch.randn(2048, 2048)
+    peak_rate = max(2 * 2048**3 / median_ms(lambda: square @ square, 0.3) for _ in range(3))  # a ms
+    rows = []
+    for name, batch, n in (
+        ("manbo", 8, 2048),
+        ("mlgtm", 8, 1024),
+        ("manbo-small", 32, 1024),
+        ("mlgtm-small", 32, 1024),
+    ):
+        side = partial(model_side, pcmamba.create_model(name, 40), sphere(batch, n), training=True)
+        ours, plain = side("numba", torch.float32), side("reference", torch.float32)
+        [(_, our_ms, _, plain_ms, *_)] = measure(
+            Case(name, 2e-2, [ours, plain]), seconds=2, warm_up=1
+        )
+        with FlopCounterMode(display=False) as products:
+            ours.timed()
+        default_ms = float(our_ms)
+        if has_bfloat16(torch.device("cpu")):
+            default_ms = median_ms(side("numba", torch.bfloat16).timed, 2, warm_up=1)
+        rows.append(
+            [
+                f"`{name}`, {batch} x {n}",
+                our_ms,
+                f"{float(plain_ms):.0f}",
+                f"{float(plain_ms) / float(our_ms):.2f}x",
+                f"{float(plain_ms) / default_ms:.2f}x",
+                f"{products.get_total_flops() / peak_rate / float(our_ms):.0%}",
+                f"{peak_megabytes(ours):.0f} against {peak_megabytes(plain):.0f}",
+            ]
+        )
+    header = "Model", "Ours, ms", "Plain torch, ms", "In float32", "With our defaults"
+    return markdown_table([*header, f"Products at {peak_rate / 1e6:.0f} GFLOP/s", "Peak MB"], rows)
+
+
+TABLES = {
+    "scan": partial(peer_table, scan_cases),
+    "search": partial(peer_table, search_cases),
+    "step": step_table,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--only", nargs="+", choices=TABLES, default=list(TABLES))
+    parser.add_argument("--out", type=Path, help="the page whose tables are rewritten")
+    options = parser.parse_args()
+    reuse_freed_memory()  # as in training; it speeds up the peers as well
+    torch.manual_seed(0)
+    machine = f"{platform.machine()}, {torch.backends.cpu.get_cpu_capability()}"
+    caption = f"{machine}, {torch.get_num_threads()} threads; {versions('torch', 'numba')}.\n"
+    publish("machine", caption, options.out)
+    for name in options.only:
+        publish(name, TABLES[name](), options.out)
+
+
+if __name__ == "__main__":
+    main()
