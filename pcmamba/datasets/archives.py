@@ -30,7 +30,7 @@ def unpack(archive: Path, folder: Path, advice: str) -> None:
                 tarred.extractall(folder, filter="data")
                 # tarfile takes a cut between members for the end, which is a block of zeros.
                 assert tarred.fileobj is not None
-                if len(tarred.fileobj.read()) < tarfile.BLOCKSIZE:
+                if len(tarred.fileobj.read(tarfile.BLOCKSIZE)) < tarfile.BLOCKSIZE:
                     raise EOFError("it ends early")
     except (tarfile.FilterError, RuntimeError) as error:  # unsafe, encrypted or an odd method
         raise PcmError(f"{archive}: not unpacked ({error}). Give the unpacked folder.") from None

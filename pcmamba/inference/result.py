@@ -8,8 +8,6 @@ import numpy as np
 
 from pcmamba.models.calibration import Verdict
 
-_NOT_IN_ROW: dict[str, Any] = {"default": None, "repr": False}
-
 
 @dataclass(frozen=True, eq=False)
 class Result(Mapping[str, Any]):
@@ -22,8 +20,8 @@ class Result(Mapping[str, Any]):
     verdict: Verdict | None = None  # None for a model without calibration
     error: str | None = None
     dropped: int = 0  # vertices that were not finite
-    features: np.ndarray | None = field(**_NOT_IN_ROW)  # (width,), for `Classifier.similar`
-    picture: bytes | None = field(**_NOT_IN_ROW)
+    features: np.ndarray | None = field(default=None, repr=False)  # for `Classifier.similar`
+    picture: bytes | None = field(default=None, repr=False)
 
     @property
     def ranking(self) -> list[tuple[str, float]]:
@@ -53,4 +51,4 @@ class PartResult(Result):
 
     parts: dict[str, int] | None = None  # the points in each part of the category
     output: str | None = None  # the labelled PLY
-    labels: np.ndarray | None = field(**_NOT_IN_ROW)  # (vertices,), the part of each
+    labels: np.ndarray | None = field(default=None, repr=False)  # (vertices,), the part of each

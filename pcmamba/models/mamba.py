@@ -69,7 +69,7 @@ class MambaStack(nn.Module):
 
     def forward(self, x: Tensor, taps: int = 1) -> Tensor:
         """The normalised outputs of `taps` evenly spaced blocks, side by side."""
-        outputs = []
+        outputs: list[Tensor] = []
         for layer, drop in zip(self.layers, self.drop_path):
             x = self.dropout(add_branch(x, layer(x), drop, self.training))
             outputs = [*outputs, x] if taps > 1 else [x]

@@ -168,7 +168,8 @@ class ManboSegmenter(nn.Module):
         x = self.norm(self.backbone.blocks(x, self.TAPS).unflatten(2, (self.TAPS, -1))).flatten(2)
         # Undo both orders and average them, which leaves one token for each centre.
         places = tokens.orders.argsort()
-        x = sum(ops.gather(half, places[:, d]) for d, half in enumerate(x.chunk(2, 1))) / 2
+        forward, backward = map(ops.gather, x.chunk(2, 1), places.unbind(1))
+        x = (forward + backward) / 2
         named = self.category(F.one_hot(category, self.categories).to(points.dtype))
         overall = torch.cat((max_over_rows(x), x.mean(1), named), 1)
         each = self.spread(torch.cat((points, interpolate(x, tokens.centres, points)), 2))

@@ -8,6 +8,7 @@ from pathlib import Path
 from pcmamba.report import console
 from pcmamba.report.analyses import draw_analyses
 from pcmamba.report.figures import panels, save_figure
+from pcmamba.report.lettering import plain_lettering
 from pcmamba.storage import write_text
 from pcmamba.studies.comparison import Ablation, Row
 from pcmamba.studies.study import Listed
@@ -139,6 +140,7 @@ def _csv(result: Ablation) -> str:
     return text.getvalue()
 
 
+@plain_lettering()
 def _draw_scores(result: Ablation, path: Path) -> Path:
     """The paper's figures get their own axis: their gaps would vanish on a small model's scale."""
     rows, metric = result.rows, METRICS[result.metric][0]

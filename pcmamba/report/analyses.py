@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.patches import Patch
 
 from pcmamba.report.figures import panels, save_figure
+from pcmamba.report.lettering import plain_lettering
 from pcmamba.report.render import PALETTE, render
 
 Arrays = Mapping[str, np.ndarray]
@@ -30,6 +31,7 @@ def draw_analyses(folder: Path) -> list[Path]:
     return written
 
 
+@plain_lettering()
 def _draw_scores(arrays: Arrays, path: Path) -> Path:
     figure, ((histogram, boxes),) = panels(1, 2)
     scores, groups, variation = (arrays[key].ravel() for key in ("priority", "groups", "variation"))
@@ -47,6 +49,7 @@ def _draw_scores(arrays: Arrays, path: Path) -> Path:
     return save_figure(figure, path)
 
 
+@plain_lettering()
 def _draw_groups(arrays: Arrays, path: Path) -> Path:
     """Each point takes the colour of the nearest patch centre."""
     from scipy.spatial import KDTree
@@ -64,6 +67,7 @@ def _draw_groups(arrays: Arrays, path: Path) -> Path:
     return save_figure(figure, path)
 
 
+@plain_lettering()
 def _draw_embeddings(arrays: Arrays, path: Path) -> Path:
     labels, classes, variants = arrays["labels"], arrays["classes"], arrays["variants"]
     present = np.unique(labels)

@@ -1,20 +1,15 @@
 """Where a study's files go."""
 
 import json
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 from pcmamba.storage import write_text
-from pcmamba.training.run import RUNS
+from pcmamba.training.run import free_folder
 
 
 def new_folder(stem: str) -> Path:
-    """Make `runs/<stem>`, or `<stem>-2` and so on if that is taken."""
-    for number in count(1):
-        folder = RUNS / (f"{stem}-{number}" if number > 1 else stem)
-        if not folder.exists():
-            break
+    folder = free_folder(stem)
     folder.mkdir(parents=True)
     return folder
 

@@ -63,7 +63,9 @@ def show_classes(results: Sequence[Result]) -> None:
         for result in results
     ]
     console.print_table(["file", "label", "verdict", "confidence", "next"], rows, text_columns=3)
-    verdicts = Counter(result.verdict for result in results if not result.error)
+    verdicts: Counter[str | None] = Counter(
+        result.verdict for result in results if not result.error
+    )
     meanings = [
         f"{verdict}{f' ({verdicts[verdict]:,})' * (len(results) > 1)}: {meaning}"
         for verdict, meaning in VERDICTS.items()
@@ -74,7 +76,7 @@ def show_classes(results: Sequence[Result]) -> None:
 
 
 def show_parts(results: Sequence[Result]) -> None:
-    parts = next((result["parts"] for result in results if not result.error), {})
+    parts: dict[str, int] = next((result["parts"] for result in results if not result.error), {})
     rows = [
         (plain(result.file), "failed", *"-" * len(parts))
         if result.error

@@ -35,8 +35,8 @@ def show_trained(trained: Trained, as_json: bool, *pictures: Path) -> None:
         ]
         console.print_table(["task", f"{trained.metrics['folds']} folds", "accuracy"], rows)
     else:
-        rows = [(name.replace("_", " "), _figure(name, v)) for name, v in trained.metrics.items()]
-        console.print_table(["kept model", ""], rows)
+        kept = [(name.replace("_", " "), _figure(name, v)) for name, v in trained.metrics.items()]
+        console.print_table(["kept model", ""], kept)
     written = [trained.model, draw_curves(run), *pictures] if trained.model else [run.path]
     console.notice(
         f"Trained for {duration(trained.seconds)}. Wrote {', '.join(map(str, written))}."

@@ -46,7 +46,7 @@ def view(result: Result) -> None:
         piece.estimate_normals()
         piece.colors = colours
 
-    confidence = result.confidence and console.percent(result.confidence)
+    confidence = console.percent(result.confidence) if result.confidence else None
     answer = ", ".join(filter(None, (result.label, confidence, result.verdict)))
     window = open3d.visualization.Visualizer()
     if not window.create_window(plain(f"{result.file}: {answer}"), width=1000, height=800):

@@ -111,7 +111,7 @@ class Batches:
         points, labels, *parts = [array[rows] for array in self.resident] or [
             torch.from_numpy(array[rows.numpy()]).to(self.device) for array in self.stored
         ]
-        chosen = random_subset(*points.shape[:2], self.settings.points, self.device)
+        chosen = random_subset(len(points), points.shape[1], self.settings.points, self.device)
         points = augment(
             ops.gather(points, chosen), self.settings.augment, self.selection.principal
         )

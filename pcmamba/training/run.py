@@ -96,14 +96,19 @@ class Run:
         write_text(self.path / "metrics.csv", text.getvalue())
 
 
+def free_folder(stem: str) -> Path:
+    """`runs/<stem>`, or `<stem>-2` and so on if that is taken."""
+    names = (RUNS / (f"{stem}-{number}" if number > 1 else stem) for number in count(1))
+    return next(name for name in names if not name.exists())
+
+
 @contextmanager
 def claim_run(plan: Plan, out: str | Path | None, resume: bool) -> Iterator[Run]:
     """Start a run, or go on with the same one, as its only writer. Nothing is overwritten."""
     if resume and out is None:
         raise UsageError("--resume needs the --out of the run to continue.")
-    stem = f"{plan.model}-{Path(plan.data_path).name}"
-    names = (RUNS / (f"{stem}-{number}" if number > 1 else stem) for number in count(1))
-    run = Run(cluster.from_everyone(out or next(n for n in names if not n.exists()))[0])
+    folder = out or free_folder(f"{plan.model}-{Path(plan.data_path).name}")
+    run = Run(cluster.from_everyone(folder)[0])
     with sole_writer(run.path) if cluster.is_writer() else nullcontext():
         earlier = run.plan
         if earlier and resume:

@@ -117,7 +117,7 @@ def as_mapping(overrides: Overrides) -> dict[str, Any]:
 
 def flattened(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """{"model": {"heads": 4}} -> {"model.heads": 4}."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in values.items():
         flat |= (
             flattened(value, f"{prefix}{key}.")

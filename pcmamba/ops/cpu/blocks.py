@@ -23,9 +23,9 @@ def cut_into_blocks(points: Tensor) -> tuple[ndarray, ndarray, ndarray]:
     indices = np.empty((batch, blocks * POINTS), np.int64)
     boxes = np.full((batch, 6, -(-blocks // WIDTH) * WIDTH), np.inf, np.float32)
     _sort(points, min(7, n.bit_length() // 3), axes, indices)
-    axes = axes.reshape(batch, 3, -1, WIDTH)
-    _bound(axes, boxes)
-    return axes, indices, boxes.reshape(batch, 6, -1, WIDTH)
+    vectors = axes.reshape(batch, 3, -1, WIDTH)
+    _bound(vectors, boxes)
+    return vectors, indices, boxes.reshape(batch, 6, -1, WIDTH)
 
 
 @Kernel

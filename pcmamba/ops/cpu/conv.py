@@ -1,12 +1,11 @@
 """The causal convolution, fused with its SiLU."""
 
-import numpy as np
 import torch
 from numba import prange
 from numpy import ndarray
 from torch import Tensor
 
-from pcmamba.ops.cpu.functions import ceil_div, scratch, sigmoid, silu_slope
+from pcmamba.ops.cpu.functions import ceil_div, scratch, sigmoid, signed, silu_slope
 from pcmamba.ops.cpu.kernel import Kernel
 from pcmamba.ops.cpu.lanes import WIDTH, fma, load, splat, store
 
@@ -31,7 +30,7 @@ def _forward(x: ndarray, taps: ndarray, bias: ndarray, y: ndarray) -> None:
     """taps: (lag, channels)."""
     batch, length, channels = x.shape
     for row in prange(batch * length):
-        b, t = np.int64(row) // length, np.int64(row) % length
+        b, t = signed(row) // length, signed(row) % length
         for c in range(0, channels, WIDTH):
             mixed = load(bias, (c,))
             for lag in range(min(len(taps), t + 1)):

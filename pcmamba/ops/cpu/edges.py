@@ -9,9 +9,9 @@ from numba import prange
 from numpy import ndarray
 from torch import Tensor
 
-from pcmamba.ops.cpu.functions import LOG2_E, exp2, scratch
+from pcmamba.ops.cpu.functions import LOG2_E, exp2, scratch, signed
 from pcmamba.ops.cpu.kernel import Kernel
-from pcmamba.ops.cpu.lanes import WIDTH, fma, greater, load, splat, store, where
+from pcmamba.ops.cpu.lanes import WIDTH, fma, greater, load, prefetch, splat, store, where
 
 
 def _checked(neighbours: Tensor, values: Tensor) -> Tensor:
@@ -56,7 +56,7 @@ def neighbour_attention_backward(grad: Tensor, *given: Tensor) -> None:
 def _sum(own: ndarray, other: ndarray, neighbours: ndarray, edges: ndarray) -> None:
     batch, queries, k, channels = edges.shape
     for row in prange(batch * queries):
-        b, i = np.int64(row) // queries, np.int64(row) % queries
+        b, i = signed(row) // queries, signed(row) % queries
         for j in range(k):
             to = neighbours[b, i, j]
             for c in range(0, channels, WIDTH):
@@ -75,6 +75,7 @@ def _sum_backward(
                 for j in range(k):
                     edge, at = load(grad, (b, i, j, c)), (b, neighbours[b, i, j], c)
                     summed += edge
+                    prefetch(grad, (b, i + 1, j, c))
                     store(grad_other, at, load(grad_other, at) + edge)
                 store(grad_own, (b, i, c), summed)
 
@@ -83,7 +84,7 @@ def _sum_backward(
 def _max(values: ndarray, neighbours: ndarray, best: ndarray, winners: ndarray) -> None:
     batch, queries, k = neighbours.shape
     for row in prange(batch * queries):
-        b, i = np.int64(row) // queries, np.int64(row) % queries
+        b, i = signed(row) // queries, signed(row) % queries
         for c in range(0, values.shape[2], WIDTH):
             record, winner = load(values, (b, neighbours[b, i, 0], c)), splat(0.0)
             for j in range(1, k):
@@ -113,7 +114,7 @@ def _attend(
 ) -> None:
     batch, queries, k, channels = logits.shape
     for row in prange(batch * queries):
-        b, i = np.int64(row) // queries, np.int64(row) % queries
+        b, i = signed(row) // queries, signed(row) % queries
         for c in range(0, channels, WIDTH):
             top, weights, summed = splat(-np.inf), splat(0.0), splat(0.0)
             for j in range(k):
@@ -122,6 +123,8 @@ def _attend(
                 weight = exp2((load(logits, (b, i, j, c)) - top) * LOG2_E)
                 value = load(values, (b, neighbours[b, i, j], c)) + load(encoding, (b, i, j, c))
                 weights, summed = weights + weight, fma(weight, value, summed)
+                prefetch(logits, (b, i + 1, j, c))
+                prefetch(encoding, (b, i + 1, j, c))
             store(mixed, (b, i, c), summed / weights)
 
 
@@ -150,6 +153,10 @@ def _attend_backward(
                     weights, summed = weights + weight, fma(weight, value, summed)
                     store(kept, (j, 0), weight)
                     store(kept, (j, 1), value)
+                    prefetch(logits, (b, i + 1, j, c))
+                    prefetch(encoding, (b, i + 1, j, c))
+                    prefetch(grad_logits, (b, i + 1, j, c))
+                    prefetch(grad_encoding, (b, i + 1, j, c))
                 mixed, scale = summed / weights, load(grad, (b, i, c)) / weights
                 for j in range(k):
                     share, at = load(kept, (j, 0)) * scale, (b, neighbours[b, i, j], c)

@@ -12,14 +12,25 @@ _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
 
 
 @inlined
-def exp2(x: Lanes) -> Lanes:
-    """2 ** x, within 2e-7. The floor of 2 ** -64 keeps products clear of slow denormals."""
+def split_exponent(x: Lanes) -> tuple[Lanes, Lanes]:
+    """The fraction and the nearest integer. A floor of -64 keeps products clear of denormals."""
     x = lesser(126.0, greater(-64.0, x))
     rounded = x + _ROUNDER
-    f = x - (rounded - _ROUNDER)
+    return x - (rounded - _ROUNDER), rounded
+
+
+@inlined
+def power_of_two(exponent: tuple[Lanes, Lanes]) -> Lanes:
+    f, rounded = exponent
     power = fma(fma(1.3264727e-3, f, 9.6715128e-3), f, 5.5507337e-2)  # a minimax fit on ±1/2
     power = fma(fma(fma(power, f, 0.24022242), f, 0.69314698), f, 1.0)
     return add_to_exponent(power, rounded)
+
+
+@inlined
+def exp2(x: Lanes) -> Lanes:
+    """2 ** x, within 2e-7."""
+    return power_of_two(split_exponent(x))
 
 
 @inlined
@@ -40,6 +51,12 @@ def softplus(x: Lanes) -> Lanes:
     q = s * s
     series = fma(fma(fma(fma(fma(2 / 13, q, 2 / 11), q, 2 / 9), q, 2 / 7), q, 2 / 5), q, 2 / 3)
     return fma(fma(series, q, 2.0), s, greater(0.0, x))
+
+
+@inlined
+def signed(turn: int) -> np.int64:
+    """A `prange` index is unsigned, and numba makes floats of sums with mixed signs."""
+    return np.int64(turn)
 
 
 @inlined

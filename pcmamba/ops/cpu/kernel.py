@@ -18,13 +18,14 @@ from pcmamba.progress import log
 # OpenMP is torch's pool too. A second pool would compete with its spinning threads.
 numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # type: ignore[attr-defined]
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_REWRITES = "comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil", "fusion"
+_PRANGE_ONLY = {"prange": True} | dict.fromkeys(_REWRITES, False)
 _THREADED_FROM = 1 << 14  # elements; below it, waking a thread costs more than it saves
 _IMPORTING_PROCESS = os.getpid()
 _launching = threading.Lock()  # numba's fallback pool is not re-entrant
 
-inlined: Callable[[Callable], Callable] = numba.njit(
-    forceinline=True, no_cpython_wrapper=True, **_OPTIONS
-)
+_INLINE_OPTIONS: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True, **_OPTIONS}
+inlined: Callable[[Callable], Callable] = numba.njit(**_INLINE_OPTIONS)
 
 
 class Kernel:
@@ -59,20 +60,13 @@ class Kernel:
         copy = FunctionType(self.function.__code__, self.function.__globals__)
         # numba names its cache files after the function, whatever the options.
         copy.__qualname__ = f"{self.function.__name__}_{'threaded' if threaded else 'serial'}"
-        dispatcher = numba.njit(
-            parallel={"prange": True, **_NO_REWRITES} if threaded else False, **_OPTIONS
-        )(copy)
+        dispatcher = numba.njit(parallel=_PRANGE_ONLY if threaded else False, **_OPTIONS)(copy)
         with suppress(RuntimeError):  # no folder is writable: compile in every process
             dispatcher.enable_caching()
         kinds = [numba.typeof(value) for value in values]
         any_strides = [k.copy(layout="A") if isinstance(k, numba.types.Array) else k for k in kinds]
         with event.install_listener("numba:compile", _Announcer()):
             return dispatcher.compile(tuple(any_strides))
-
-
-_NO_REWRITES = dict.fromkeys(
-    ("comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil", "fusion"), False
-)
 
 
 def _as_array(tensor: Tensor) -> Any:

@@ -9,13 +9,17 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+# Each is called without its first parameter, which numba supplies.
+intrinsic: Callable[[Callable], Callable] = extending.intrinsic
 
 WIDTH = 16
 Lanes = Any  # what annotations call a vector or a mask
 _I1, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (1, 16, 32, 64))
+_BYTES = ir.IntType(8).as_pointer()
 _FLOATS, _INTS, _MASK = (ir.VectorType(lane, WIDTH) for lane in (ir.FloatType(), _I32, _I1))
 
 
@@ -178,7 +182,7 @@ def _locate(context: Any, builder: Any, signature: Any, values: Any) -> tuple[An
     size = context.get_abi_sizeof(stored.element)
     # The last stride is a constant, which keeps inner loops free of multiplications.
     strides[len(index) - 1] = _I64(size * WIDTH if left is None else size)
-    address = builder.bitcast(array.data, ir.IntType(8).as_pointer())
+    address = builder.bitcast(array.data, _BYTES)
     for position, stride in zip(index, strides):
         address = builder.gep(address, [builder.mul(position, stride)])
     return builder.bitcast(address, stored.as_pointer()), stored, left
@@ -231,6 +235,18 @@ def item(typing: Any, array: Any, index: Any) -> Any:
         return builder.load(builder.bitcast(address, ir.FloatType().as_pointer()))
 
     return types.float32(array, index), generate
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Start fetching what `load` or `store` will need. An index out of bounds does no harm."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = builder.bitcast(_locate(context, builder, signature, values)[0], _BYTES)
+        read, second_level, data = _I32(0), _I32(2), _I32(1)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, read, second_level, data)
+
+    return types.none(array, index), generate
 
 
 def _to_bfloat16(builder: Any, vector: Any) -> Any:

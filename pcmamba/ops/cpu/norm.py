@@ -10,9 +10,9 @@ from numba import prange
 from numpy import ndarray
 from torch import Tensor
 
-from pcmamba.ops.cpu.functions import ceil_div
+from pcmamba.ops.cpu.functions import ceil_div, signed
 from pcmamba.ops.cpu.kernel import Kernel
-from pcmamba.ops.cpu.lanes import WIDTH, fma, greater, load, splat, store, where
+from pcmamba.ops.cpu.lanes import WIDTH, fma, greater, load, prefetch, splat, store, where
 
 ROWS = 512  # to a partial sum; fixed, so that sums do not depend on the thread count
 TILE = 16  # rows whose sums stay in registers
@@ -79,7 +79,7 @@ def _constants(
 @Kernel
 def _moment_sums(x: ndarray, guess: ndarray, sums: ndarray) -> None:
     for part in prange(len(sums)):
-        first = np.int64(part) * ROWS
+        first = signed(part) * ROWS
         for start in range(first, min(first + ROWS, len(x)), TILE):
             for c in range(0, x.shape[1], WIDTH):
                 centre = load(guess, (c,))
@@ -87,6 +87,7 @@ def _moment_sums(x: ndarray, guess: ndarray, sums: ndarray) -> None:
                 for row in range(start, min(start + TILE, len(x))):
                     value = load(x, (row, c)) - centre
                     plain, square = plain + value, fma(value, value, square)
+                    prefetch(x, (row + TILE, c))
                 store(sums, (part, 0, c), plain)
                 store(sums, (part, 1, c), square)
 
@@ -101,6 +102,7 @@ def _pick_winners(x: ndarray, constants: ndarray, winners: ndarray) -> None:
             for j in range(1, members):
                 value = load(x, (group, j, c)) * sign
                 winner, record = where(value > record, j, winner), greater(value, record)
+                prefetch(x, (group + 1, j, c))
             store(winners, (0, group, c), record * sign)
             store(winners, (1, group, c), winner)
 
@@ -117,7 +119,7 @@ def _normalise(x: ndarray, constants: ndarray, y: ndarray) -> None:
 @Kernel
 def _gradient_sums(x: ndarray, grad: ndarray, constants: ndarray, sums: ndarray) -> None:
     for part in prange(ceil_div(len(x), ROWS)):
-        first = np.int64(part) * ROWS
+        first = signed(part) * ROWS
         for start in range(first, min(first + ROWS, len(x)), TILE):
             for c in range(0, x.shape[1], WIDTH):
                 mean, gain = load(constants, (MEAN, c)), load(constants, (GAIN, c))
@@ -127,6 +129,8 @@ def _gradient_sums(x: ndarray, grad: ndarray, constants: ndarray, sums: ndarray)
                     centred = load(x, (row, c)) - mean
                     passed = where(fma(centred, gain, bias) > 0.0, load(grad, (row, c)), 0.0)
                     plain, weighted = plain + passed, fma(passed, centred, weighted)
+                    prefetch(x, (row + TILE, c))
+                    prefetch(grad, (row + TILE, c))
                 store(sums, (part, 0, c), plain)
                 store(sums, (part, 1, c), weighted)
 
@@ -149,3 +153,5 @@ def _input_gradient(
             for j in range(members):
                 shared = fma(load(x, (group, j, c)) - mean, slope, offset)
                 store(grad_x, (group, j, c), shared + where(winner == j, prize, 0.0))
+                prefetch(x, (group + 1, j, c))
+                prefetch(grad_x, (group + 1, j, c))

@@ -4,15 +4,25 @@ Within a chunk each state index runs through time on its own, so its state stays
 and the chunk's steps stay in the first-level cache.
 """
 
-import numpy as np
 import torch
 from numba import prange
 from numpy import ndarray
 from torch import Tensor
 
-from pcmamba.ops.cpu.functions import LOG2_E, ceil_div, exp2, scratch, sigmoid, silu_slope, softplus
-from pcmamba.ops.cpu.kernel import Kernel
-from pcmamba.ops.cpu.lanes import WIDTH, fma, item, load, splat, store, total
+from pcmamba.ops.cpu.functions import (
+    LOG2_E,
+    ceil_div,
+    exp2,
+    power_of_two,
+    scratch,
+    sigmoid,
+    signed,
+    silu_slope,
+    softplus,
+    split_exponent,
+)
+from pcmamba.ops.cpu.kernel import Kernel, inlined
+from pcmamba.ops.cpu.lanes import WIDTH, Lanes, fma, item, load, prefetch, splat, store, total
 from pcmamba.ops.scan import CHUNK
 
 BLOCK = 128  # channels to a task
@@ -44,6 +54,17 @@ def _operands(*arguments: Tensor) -> tuple[Tensor | bool, ...]:
     return x, dt, *small, x if gate is None else gate, gate is not None
 
 
+@inlined
+def _first_decays(work: ndarray, rate: Lanes) -> tuple:
+    return exp2(load(work, (STEP, 0)) * rate), split_exponent(load(work, (STEP, 1)) * rate)
+
+
+@inlined
+def _next_decay(upcoming: tuple, exponent: Lanes) -> tuple:
+    """Three steps' decays are in the making at once, which hides the polynomial's latency."""
+    return upcoming[0], (power_of_two(upcoming[1]), split_exponent(exponent))
+
+
 @Kernel
 def _forward(
     x: ndarray,
@@ -61,8 +82,8 @@ def _forward(
     batch, length, channels = x.shape
     blocks, chunks = ceil_div(channels, BLOCK), ceil_div(length, CHUNK)
     for task in prange(batch * blocks):
-        b, first = np.int64(task) // blocks, np.int64(task) % blocks * BLOCK
-        work = scratch(3, CHUNK)
+        b, first = signed(task) // blocks, signed(task) % blocks * BLOCK
+        work = scratch(3, CHUNK + 2)
         for chunk in range(chunks):
             start = chunk * CHUNK
             steps = min(CHUNK, length - start)
@@ -73,11 +94,17 @@ def _forward(
                     store(work, (STEP, t), step)
                     store(work, (PUSH, t), step * u)
                     store(work, (Y, t), load(D, (c,)) * u)
+                    # Steps lie too far apart in memory for the hardware to foresee them.
+                    prefetch(gate, (b, start + t, c))
+                    prefetch(y, (b, start + t, c))
+                    prefetch(x, (b, start + t, c + WIDTH))
+                    prefetch(dt, (b, start + t, c + WIDTH))
                 for n in range(len(A)):
                     rate = load(A, (n, c)) * LOG2_E
                     h = load(checkpoints, (b, chunk - 1, n, c)) if chunk else splat(0.0)
+                    upcoming = _first_decays(work, rate)
                     for t in range(steps):
-                        decay = exp2(load(work, (STEP, t)) * rate)
+                        decay, upcoming = _next_decay(upcoming, load(work, (STEP, t + 2)) * rate)
                         h = fma(decay, h, load(work, (PUSH, t)) * item(B, (b, start + t, n)))
                         store(work, (Y, t), fma(h, item(C, (b, start + t, n)), load(work, (Y, t))))
                     store(checkpoints, (b, chunk, n, c), h)
@@ -111,9 +138,9 @@ def _backward(
     batch, length, channels = x.shape
     states, blocks = len(A), ceil_div(channels, BLOCK)
     for task in prange(batch * blocks):
-        b, block = np.int64(task) // blocks, np.int64(task) % blocks
+        b, block = signed(task) // blocks, signed(task) % blocks
         first = block * BLOCK
-        work = scratch(8, CHUNK)
+        work = scratch(8, CHUNK + 2)
         carried = scratch(BLOCK // WIDTH, states)  # the state's gradient, from the chunk after
         sums_B, sums_C = scratch(states, CHUNK), scratch(states, CHUNK)
         for chunk in range(ceil_div(length, CHUNK) - 1, -1, -1):
@@ -134,13 +161,22 @@ def _backward(
                     store(work, (GRAD_Y, t), grad_y)
                     store(work, (GRAD_PUSH, t), splat(0.0))
                     store(work, (GRAD_STEP, t), splat(0.0))
+                    beside = (b, start + t, c + WIDTH)
+                    prefetch(x, beside)
+                    prefetch(dt, beside)
+                    prefetch(gate, beside)
+                    prefetch(grad, beside)
+                    prefetch(grad_x, at)
+                    prefetch(grad_dt, at)
+                    prefetch(grad_gate, at)
 
                 for n in range(states):
                     a = load(A, (n, c))
                     rate = a * LOG2_E
                     h = load(checkpoints, (b, chunk - 1, n, c)) if chunk else splat(0.0)
+                    upcoming = _first_decays(work, rate)
                     for t in range(steps):  # recompute the states
-                        decay = exp2(load(work, (STEP, t)) * rate)
+                        decay, upcoming = _next_decay(upcoming, load(work, (STEP, t + 2)) * rate)
                         store(work, (DECAY, t), decay)
                         store(work, (PREVIOUS, t), h)
                         h = fma(decay, h, load(work, (PUSH, t)) * item(B, (b, start + t, n)))

@@ -6,7 +6,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from pcmamba.ops.cpu.blocks import POINTS, VECTORS, cut_into_blocks, to_boxes, to_points
-from pcmamba.ops.cpu.functions import ceil_div
+from pcmamba.ops.cpu.functions import ceil_div, signed
 from pcmamba.ops.cpu.kernel import Kernel, inlined
 from pcmamba.ops.cpu.lanes import (
     WIDTH,
@@ -116,7 +116,7 @@ def _nearest(
     batch, count, k = found.shape
     tasks, blocks, box_vectors = ceil_div(count, QUERIES), ceil_div(n, POINTS), boxes.shape[2]
     for task in prange(batch * tasks):
-        b, first = np.int64(task) // tasks, np.int64(task) % tasks * QUERIES
+        b, first = signed(task) // tasks, signed(task) % tasks * QUERIES
         to_box = np.empty((box_vectors, WIDTH), np.float32)
         distances = np.empty((blocks * VECTORS, WIDTH), np.float32)  # of the visited blocks
         visited = np.empty(blocks, np.int64)
