@@ -16,6 +16,7 @@ recipe:
   lr: 6.0e-3
   weight_decay: 0.05
   epochs: 20
+  min_steps: 8
   warmup: 0.05
   clip: 10
   smoothing: 0.2
