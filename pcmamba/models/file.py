@@ -1,5 +1,7 @@
 """The model file: one `.safetensors` with all that is needed to use a model, and no user scan."""
 
+import threading
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -84,10 +86,8 @@ def load_model(source: str | Path, device: torch.device | str = "cpu") -> Stored
     path = model_path(source)
     tensors, text = read_tensors(path)
     card = parse_record(ModelCard, text, path)
-    with _WithinBudget(path, sum(tensor.numel() for tensor in tensors.values())):
-        network = card.build()
-    shapes = {name: tensor.shape for name, tensor in network.state_dict().items()}
-    if shapes != {name: tensor.shape for name, tensor in tensors.items()}:
+    network = _build_within(card, sum(tensor.numel() for tensor in tensors.values()))
+    if network is None or _shapes(network.state_dict()) != _shapes(tensors):
         raise PcmError(f"{path}: damaged (its weights do not fit its architecture).")
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise PcmError(f"{path}: damaged (some weights are not finite).")
@@ -95,19 +95,20 @@ def load_model(source: str | Path, device: torch.device | str = "cpu") -> Stored
     return StoredModel(path, card, network.to(device).eval())
 
 
-class _WithinBudget:
-    """Stops building a network once it outgrows the weights in its file."""
+def _shapes(tensors: dict[str, Tensor]) -> dict[str, torch.Size]:
+    return {name: tensor.shape for name, tensor in tensors.items()}
 
-    def __init__(self, path: Path, weights: int) -> None:
-        self.path, self.left = path, weights
 
-    def __enter__(self) -> None:
-        self.hook = nn.modules.module.register_module_parameter_registration_hook(self._count)
+def _build_within(card: ModelCard, weights: int) -> nn.Module | None:
+    """None as soon as the network outgrows the file, so that a card cannot exhaust the memory."""
+    thread = threading.get_ident()
 
-    def __exit__(self, *_: object) -> None:
-        self.hook.remove()
+    def count(module: nn.Module, name: str, parameter: Tensor) -> None:
+        nonlocal weights
+        if threading.get_ident() == thread and (weights := weights - parameter.numel()) < 0:
+            raise MemoryError
 
-    def _count(self, module: nn.Module, name: str, parameter: Tensor) -> None:
-        self.left -= parameter.numel()
-        if self.left < 0:
-            raise PcmError(f"{self.path}: damaged (its weights do not fit its architecture).")
+    hook = nn.modules.module.register_module_parameter_registration_hook(count)
+    with hook, torch.random.fork_rng(devices=[]), suppress(MemoryError, RuntimeError):
+        return card.build()
+    return None

@@ -1,0 +1,32 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+COMMANDS = ["prepare", "pretrain", "finetune", "eval", "ablate", "profile", "classify"]
+
+
+def test_help_and_the_package_import_no_torch():
+    script = (
+        "import sys, pcmamba; from pcmamba.cli.main import app\n"
+        "app(['finetune', '--help'], standalone_mode=False); sys.exit('torch' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == 0
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_help_has_an_example(pcm, command):
+    assert f"Example: pcm {command}" in pcm(command, "--help").out
+
+
+def test_version_names_the_device_and_the_back_end(pcm):
+    words = pcm("--version").out
+    assert words.startswith("pcmamba 0.") and "device" in words and "back end" in words
+
+
+def test_a_name_that_the_stream_cannot_encode(tmp_path):
+    command = [sys.executable, "-m", "pcmamba", "classify", "俑.ply"]
+    narrow = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    done = subprocess.run(command, cwd=tmp_path, env=narrow, capture_output=True)
+    assert done.returncode == 1 and b"u4fd1.ply" in done.stdout and b"Traceback" not in done.stderr
