@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 out = Console(markup=False, emoji=False, highlight=False)
 err = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 LOGGED_PROGRESS_SECONDS = 30
+FILE_COLUMNS = 200  # a table in a file need not fold to 80
 
 
 def print_json(document: Any) -> None:
@@ -59,6 +60,8 @@ class _Notices(logging.Handler):
 
 
 def show_notices_and_progress() -> None:
+    if not out.is_terminal:
+        out.width = max(out.width, FILE_COLUMNS)
     progress.log.handlers = [_Notices()]
     progress.log.setLevel(logging.INFO)
     progress.log.propagate = False

@@ -63,6 +63,8 @@ def draw_curves(run: Run) -> Path:
         axis.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axis.grid(alpha=0.3)
         axis.legend()
+    if history[0]["loss"] > 5 * history[-1]["loss"]:
+        axes[0, 0].set_yscale("log")
     return save_figure(figure, run.path / "curves.png")
 
 
