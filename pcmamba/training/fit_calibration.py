@@ -6,7 +6,7 @@ from pcmamba.models.calibration import Calibration, familiarity, probabilities
 
 PRECISION = 0.97  # of confident answers on validation data
 LEAST_CONFIDENCE = 0.8  # however easy the validation samples are
-UNFAMILIAR_SHARE = 0.02  # of validation samples
+UNFAMILIAR_SHARE = 0.03  # of validation samples
 TEMPERATURES = np.geomspace(0.2, 20, 200)
 
 
