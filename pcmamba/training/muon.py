@@ -24,6 +24,8 @@ def orthogonalised(matrices: Tensor) -> Tensor:
 class Muon(torch.optim.AdamW):
     """Unlike torch's, it works in float32, which every CPU has, and takes the whole network."""
 
+    __setstate__ = torch.optim.Optimizer.__setstate__  # Adam's expects its own keys in every state
+
     def __init__(self, groups: list[dict[str, Any]], lr: float, hidden: list[Tensor]) -> None:
         """`hidden` are the weights of inner layers. They belong to the first group."""
         super().__init__(groups, lr, fused=True)
