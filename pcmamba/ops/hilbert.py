@@ -52,4 +52,5 @@ _CODES = Operation(
     _definition,
     lambda cells, depth: [cells.new_empty(cells.shape[:2])],
     ("numba", "triton"),
+    differentiable=False,
 )

@@ -35,6 +35,7 @@ class Operation:
         definition: Callable[..., Tensor],
         buffers: Callable[..., list[Tensor]],
         backends: tuple[str, ...],
+        differentiable: bool = True,
     ) -> None:
         self.name, self.definition, self.buffers = name, definition, buffers
         self.backends = backends
@@ -42,6 +43,8 @@ class Operation:
         self.forward = _register(
             name, f"{schema}, str backend", self._forward, lambda *given: buffers(*given[:-1])
         )
+        if not differentiable:
+            return
         self.backward = _register(
             f"{name}_backward",
             f"Tensor grad, {schema}, Tensor[] buffers, str backend",

@@ -65,6 +65,7 @@ _FARTHEST = Operation(
     _farthest_definition,
     lambda points, count: [points.new_empty(len(points), count, dtype=torch.int64)],
     ("numba", "triton", "torch-cluster"),
+    differentiable=False,
 )
 _NEAREST = Operation(
     "nearest_neighbours",
@@ -72,4 +73,5 @@ _NEAREST = Operation(
     _nearest_definition,
     lambda queries, points, k: [points.new_empty(*queries.shape[:2], k, dtype=torch.int64)],
     ("numba", "triton", "torch-cluster"),
+    differentiable=False,
 )

@@ -1,12 +1,13 @@
 """A cloud cut into compact blocks with bounding boxes, so that searches can skip most of it."""
 
 import numpy as np
+import torch
 from numba import prange
 from numpy import ndarray
 from torch import Tensor
 
 from pcmamba.ops.cpu.kernel import Kernel, inlined
-from pcmamba.ops.cpu.lanes import WIDTH, Lanes, greater, largest, load, splat
+from pcmamba.ops.cpu.lanes import WIDTH, Lanes, greater, item, largest, load, splat
 
 VECTORS = 8  # to a block
 POINTS = VECTORS * WIDTH
@@ -19,13 +20,25 @@ def cut_into_blocks(points: Tensor) -> tuple[ndarray, ndarray, ndarray]:
     """
     batch, n, _ = points.shape
     blocks = -(-n // POINTS)
-    axes = np.full((batch, 3, blocks * POINTS), np.nan, np.float32)
+    axes = torch.empty(batch, 3, blocks * POINTS, dtype=torch.float32).numpy()  # aligned
+    axes[:, :, n:] = np.nan
     indices = np.empty((batch, blocks * POINTS), np.int64)
     boxes = np.full((batch, 6, -(-blocks // WIDTH) * WIDTH), np.inf, np.float32)
-    _sort(points, min(7, n.bit_length() // 3), axes, indices)
+    _sort(points, min(7, max(0, n.bit_length() - 2) // 3), axes, indices)
     vectors = axes.reshape(batch, 3, -1, WIDTH)
     _bound(vectors, boxes)
     return vectors, indices, boxes.reshape(batch, 6, -1, WIDTH)
+
+
+@inlined
+def _point(points: ndarray, b: int, i: int) -> tuple[float, float, float]:
+    return item(points, (b, i, 0)), item(points, (b, i, 1)), item(points, (b, i, 2))
+
+
+@inlined
+def _cell(offset: float, scale: float, side: int) -> np.uint32:
+    place = offset * scale
+    return np.uint32(np.int32(place if 0 <= place < side else np.float32(side - 1)))
 
 
 @Kernel
@@ -36,27 +49,26 @@ def _sort(points: ndarray, depth: int, axes: ndarray, indices: ndarray) -> None:
         spread = np.zeros(side, np.int32)  # a cell's bits, three apart
         for cell in range(1, side):
             spread[cell] = spread[cell >> 1] << 3 | cell & 1
-        codes = np.zeros(n, np.int32)
-        for axis in range(3):
-            low = high = points[b, 0, axis]
-            for i in range(n):
-                low, high = min(low, points[b, i, axis]), max(high, points[b, i, axis])
-            scale = np.float32(side) / (high - low)
-            for i in range(n):
-                place = (points[b, i, axis] - low) * scale
-                cell = int(place) if 0 <= place < side else side - 1
-                codes[i] |= spread[cell] << axis
-        starts = np.zeros((1 << 3 * depth) + 1, np.int32)
+        x0, y0, z0 = x1, y1, z1 = _point(points, b, 0)
         for i in range(n):
-            starts[codes[i] + 1] += 1
-        for code in range(1, len(starts)):
-            starts[code] += starts[code - 1]
+            x, y, z = _point(points, b, i)
+            x0, y0, z0 = x if x < x0 else x0, y if y < y0 else y0, z if z < z0 else z0
+            x1, y1, z1 = x if x > x1 else x1, y if y > y1 else y1, z if z > z1 else z1
+        scale = np.float32(side) / max(x1 - x0, y1 - y0, z1 - z0)
+        codes, starts = np.empty(n, np.uint32), np.zeros(1 << 3 * depth, np.uint32)
+        for i in range(n):
+            x, y, z = _point(points, b, i)
+            code = spread[_cell(x - x0, scale, side)] | spread[_cell(y - y0, scale, side)] << 1
+            codes[i] = code | spread[_cell(z - z0, scale, side)] << 2
+            starts[codes[i]] += 1
+        before = 0
+        for code in range(len(starts)):
+            starts[code], before = before, before + starts[code]
         for i in range(n):
             slot = starts[codes[i]]
             starts[codes[i]] += 1
             indices[b, slot] = i
-            for axis in range(3):
-                axes[b, axis, slot] = points[b, i, axis]
+            axes[b, 0, slot], axes[b, 1, slot], axes[b, 2, slot] = _point(points, b, i)
 
 
 @Kernel

@@ -118,6 +118,17 @@ def greater(typing: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def lesser_distance(typing: Any, a: Any, b: Any) -> Any:
+    """`lesser` by the bits. Stored back, that one becomes a masked store, which is slow on AMD."""
+
+    def emit(builder: Any, *pair: Any) -> Any:
+        integers = (builder.bitcast(vector, _INTS) for vector in pair)
+        return builder.bitcast(_call(builder, f"llvm.smin.v{WIDTH}i32", _INTS, *integers), _FLOATS)
+
+    return _lanes(a, b), _on_vectors(emit)
+
+
+@intrinsic
 def add_to_exponent(typing: Any, a: Any, low_bits: Any) -> Any:
     """a * 2 ** n, where the integer n lies in the low bits of a float's mantissa."""
 

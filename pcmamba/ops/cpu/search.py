@@ -6,7 +6,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from pcmamba.ops.cpu.blocks import POINTS, VECTORS, cut_into_blocks, to_boxes, to_points
-from pcmamba.ops.cpu.functions import ceil_div, signed
+from pcmamba.ops.cpu.functions import ceil_div, scratch, signed
 from pcmamba.ops.cpu.kernel import Kernel, inlined
 from pcmamba.ops.cpu.lanes import (
     WIDTH,
@@ -16,13 +16,17 @@ from pcmamba.ops.cpu.lanes import (
     item,
     largest,
     lesser,
+    lesser_distance,
     load,
     lowest_bit,
     splat,
     store,
+    where,
 )
 
 QUERIES = 64  # to a task
+MANY_TIES = 256  # past this many spare candidates, ranking them all costs more than it saves
+EMPTY = 0x7FFFFFFF << 32  # above every key, with the index 0
 SLACK = 12  # ranking this many candidates too many costs less than narrowing the radius again
 
 
@@ -41,10 +45,11 @@ def _farthest(
     n, box_vectors = points.shape[1], boxes.shape[2]
     for b in prange(len(points)):
         # Each point's squared distance to the chosen ones, and the largest in each block.
-        gaps = np.empty((axes.shape[2], WIDTH), np.float32)
+        gaps = scratch(1, axes.shape[2])[0]
         widest = np.empty((box_vectors, WIDTH), np.float32)
-        for slot in range(gaps.size):
-            gaps[slot // WIDTH, slot % WIDTH] = np.inf if slot < n else -1.0
+        for v in range(len(gaps)):
+            x_values = load(axes, (b, 0, v))
+            store(gaps, (v,), where(x_values == x_values, np.inf, -1.0))  # padding is NaN
         for block in range(widest.size):
             widest[block // WIDTH, block % WIDTH] = np.inf if block * POINTS < n else -1.0
         latest = 0
@@ -58,7 +63,7 @@ def _farthest(
                     within_reach &= within_reach - 1
                     first, in_block = (w * WIDTH + lane) * VECTORS, splat(-1.0)
                     for v in range(first, first + VECTORS):
-                        gap = lesser(to_points(axes, b, v, x, y, z), load(gaps, (v,)))
+                        gap = lesser_distance(to_points(axes, b, v, x, y, z), load(gaps, (v,)))
                         store(gaps, (v,), gap)
                         in_block = greater(gap, in_block)
                     widest[w, lane] = largest(in_block)
@@ -109,6 +114,24 @@ def _narrow(distances: ndarray, vectors: int, radius: float, k: int) -> float:
     return radius
 
 
+@inlined
+def _sort_nearest(near: ndarray, keys: ndarray, count: int, ranks: ndarray, best: ndarray) -> None:
+    """An insertion sort of the least keys, each starting past those that are strictly nearer."""
+    k = len(best)
+    for start in range(0, count, WIDTH):
+        own, nearer = load(near, (start,)), splat(0.0)
+        for other in range(count if count < 2 * k + MANY_TIES else 0):
+            nearer += where(own > item(near, (other,)), 1.0, 0.0)
+        store(ranks, (start,), nearer)
+    for place in range(k):
+        best[place] = EMPTY
+    for candidate in range(count):
+        key, slot = keys[candidate], np.uint64(ranks[candidate])
+        while slot < np.uint64(k) and key != EMPTY:
+            best[slot], key = min(key, best[slot]), max(key, best[slot])
+            slot += np.uint64(1)
+
+
 @Kernel
 def _nearest(
     queries: ndarray, n: int, axes: ndarray, indices: ndarray, boxes: ndarray, found: ndarray
@@ -120,7 +143,9 @@ def _nearest(
         to_box = np.empty((box_vectors, WIDTH), np.float32)
         distances = np.empty((blocks * VECTORS, WIDTH), np.float32)  # of the visited blocks
         visited = np.empty(blocks, np.int64)
-        near, near_index = np.empty(n + WIDTH, np.float32), np.empty(n, np.int64)
+        near, ranks = np.empty(n + WIDTH, np.float32), np.empty(n + WIDTH, np.float32)
+        # Non-negative floats order like their bits, so one integer holds (distance, index).
+        near_bits, keys, best = near.view(np.int32), np.empty(n, np.int64), np.empty(k, np.int64)
         for q in range(first, min(first + QUERIES, count)):
             x, y, z = queries[b, q, 0], queries[b, q, 1], queries[b, q, 2]
             least = splat(np.inf)
@@ -155,7 +180,7 @@ def _nearest(
                         used += 1
             radius = _narrow(distances, used * VECTORS, radius, k)
 
-            candidates = 0
+            candidates = np.uint64(0)  # unsigned indices need no test for wrapping round
             for v in range(0, used * VECTORS, 4):
                 inside, start = 0, visited[v // VECTORS] * POINTS + v % VECTORS * WIDTH
                 for part in range(4):
@@ -164,23 +189,10 @@ def _nearest(
                     lane = lowest_bit(inside)
                     inside &= inside - 1
                     near[candidates] = item(distances, (v, lane))
-                    near_index[candidates] = indices[b, start + lane]
-                    candidates += 1
-            store(near, (candidates,), splat(np.inf))
+                    index = indices[b, np.uint64(start + lane)]
+                    keys[candidates] = np.int64(near_bits[candidates]) << 32 | index
+                    candidates += np.uint64(1)
 
-            # A candidate's rank is the number that are nearer. Ties follow it, by index.
-            for place in range(k):
-                found[b, q, place] = n
-            rank, ranked = 0, np.float32(-1)
-            for candidate in range(candidates):
-                if near[candidate] != ranked:
-                    rank, ranked = 0, near[candidate]
-                    for start in range(0, candidates, WIDTH):
-                        rank += count_bits(bits(load(near, (start,)) < ranked))
-                index, place = near_index[candidate], rank
-                while place < k and index < n:
-                    occupant = found[b, q, place]
-                    found[b, q, place], index = min(index, occupant), max(index, occupant)
-                    place += 1
-            for place in range(candidates, k):  # only where coordinates are NaN
-                found[b, q, place] = 0
+            _sort_nearest(near, keys, np.int64(candidates), ranks, best)
+            for place in range(k):  # a place stays empty only where coordinates are NaN
+                found[b, q, place] = best[place] & 0xFFFFFFFF
