@@ -1,6 +1,7 @@
 """Layers that several models share. Channels are always the last axis."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 
 import torch
@@ -47,6 +48,27 @@ def add_branch(x: Tensor, branch: Tensor, drop: float, training: bool) -> Tensor
         return x + branch
     kept = x.new_empty(len(x), 1, 1).bernoulli_(1 - drop) / (1 - drop)
     return torch.addcmul(x, branch, kept)
+
+
+@contextmanager
+def widened(*factors: tuple[Tensor, Tensor]) -> Iterator[list[Tensor]]:
+    """Yield `F.linear` of each narrow input and its weight.
+
+    An operation in the block that keeps one for backward keeps the narrow factors instead.
+    """
+    products = [F.linear(*pair) for pair in factors]
+    if torch.compiler.is_compiling():  # the compiler makes this choice itself
+        yield products
+        return
+    recipes = {id(product): pair for product, pair in zip(products, factors)}
+
+    def restore(kept: Tensor | tuple[Tensor, Tensor]) -> Tensor:
+        return kept if isinstance(kept, Tensor) else F.linear(kept[0], kept[1].to(kept[0].dtype))
+
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda tensor: recipes.get(id(tensor)) or tensor.detach(), restore
+    ):
+        yield products
 
 
 def max_over_rows(x: Tensor) -> Tensor:

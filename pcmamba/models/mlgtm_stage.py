@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pcmamba import ops
-from pcmamba.models.layers import Dense, gelu_mlp
+from pcmamba.models.layers import Dense, gelu_mlp, widened
 from pcmamba.models.mamba import SelectiveSSM
 
 
@@ -59,9 +59,10 @@ class VectorAttention(nn.Module):
         relation = ops.edge_sum(
             narrow(self.encoding.bias - self.query(x)), narrow(self.key(x)), neighbours
         ) + F.linear(place, narrow.weight @ self.encoding.weight)
-        logits = F.linear(ops.norm_relu(relation, self.relate.norm), self.logits.weight)
-        encoding = F.linear(place, self.encoding.weight)
-        return ops.neighbour_attention(logits, encoding, x, neighbours) + self.encoding.bias
+        related = ops.norm_relu(relation, self.relate.norm)
+        with widened((related, self.logits.weight), (place, self.encoding.weight)) as edges:
+            logits, encoding = edges
+            return ops.neighbour_attention(logits, encoding, x, neighbours) + self.encoding.bias
 
 
 class TwoWayMamba(nn.Module):
