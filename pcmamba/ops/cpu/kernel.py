@@ -19,7 +19,7 @@ from pcmamba.progress import log
 numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # type: ignore[attr-defined]
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _REWRITES = "comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil", "fusion"
-_PRANGE_ONLY = {"prange": True} | dict.fromkeys(_REWRITES, False)
+_PRANGE_ONLY: Any = {"prange": True} | dict.fromkeys(_REWRITES, False)
 _THREADED_FROM = 1 << 14  # elements; below it, waking a thread costs more than it saves
 _IMPORTING_PROCESS = os.getpid()
 _launching = threading.Lock()  # numba's fallback pool is not re-entrant

@@ -98,7 +98,7 @@ def _count_within(distances: ndarray, vectors: int, radius: float) -> int:
 
 
 @inlined
-def _narrow(distances: ndarray, vectors: int, radius: float, k: int) -> float:
+def _narrow(distances: ndarray, vectors: int, radius: np.float32, k: int) -> np.float32:
     """Shrink a squared radius that holds k points until it holds only a few more."""
     low, below, within = np.float32(0), 0, _count_within(distances, vectors, radius)
     for _ in range(12):
