@@ -74,8 +74,8 @@ def compile_launches(capability, work):
         for operation in vars(file).values():
             if isinstance(operation, ops.operation.Operation):
                 library.impl(operation.name, operation._forward, "Meta", allow_override=True)
-                name = f"{operation.name}_backward"
-                library.impl(name, operation._backward, "Meta", allow_override=True)
+                if hasattr(torch.ops.pcmamba, name := f"{operation.name}_backward"):
+                    library.impl(name, operation._backward, "Meta", allow_override=True)
     with ops.use_backend("triton"):
         work()
     return list(compiled.values())
