@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -46,11 +47,15 @@ def cost(command: list, folder: Path, repeats: int = 1, **environment: str) -> C
     return sorted(runs)[repeats // 2]
 
 
-def start_up(folder: Path) -> Iterator[tuple[str, Cost]]:
+def write_large(folder: Path) -> None:
     vertices, rng = pcmamba.read_scan(EXAMPLE).vertices, np.random.default_rng(0)
     dense = rng.choice(vertices, 5_000_000)
     write_ply(folder / "large.ply", dense + rng.normal(size=dense.shape) * np.ptp(vertices) / 500)
-    del dense
+
+
+def start_up(folder: Path) -> Iterator[tuple[str, Cost]]:
+    with ProcessPoolExecutor(1) as pool:  # a command's peak memory starts from its parent's
+        pool.submit(write_large, folder).result()
     call = f"import pcmamba; pcmamba.load().classify({str(EXAMPLE)!r})"
     cache = {"NUMBA_CACHE_DIR": str(folder / "kernels")}
     yield (

@@ -138,13 +138,13 @@ def step_table() -> str:
         side = partial(model_side, pcmamba.create_model(name, 40), sphere(batch, n), training=True)
         ours, plain = side("numba", torch.float32), side("reference", torch.float32)
         [(_, our_ms, _, plain_ms, *_)] = measure(
-            Case(name, 2e-2, [ours, plain]), seconds=2, warm_up=1
+            Case(name, 2e-2, [ours, plain]), seconds=6, warm_up=2
         )
         with FlopCounterMode(display=False) as products:
             ours.timed()
         default_ms = float(our_ms)
         if has_bfloat16(torch.device("cpu")):
-            default_ms = median_ms(side("numba", torch.bfloat16).timed, 2, warm_up=1)
+            default_ms = median_ms(side("numba", torch.bfloat16).timed, 6, warm_up=2)
         rows.append(
             [
                 f"`{name}`, {batch} x {n}",
