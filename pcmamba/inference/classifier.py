@@ -17,7 +17,7 @@ from pcmamba.inference.parts import category_number, free_names, label_points
 from pcmamba.inference.result import PartResult, Result
 from pcmamba.models.calibration import familiarity, probabilities
 from pcmamba.models.file import load_model
-from pcmamba.ops.devices import choose_device, reuse_freed_memory
+from pcmamba.ops.devices import choose_device, one_thread, reuse_freed_memory
 from pcmamba.parallel import ordered_map
 from pcmamba.progress import log, track
 from pcmamba.scans.handling import Axis, InputHandling
@@ -158,7 +158,7 @@ class Classifier:
             torch.from_numpy(sampled.clouds),
             self.card.handling.frame == "principal",
         )
-        with ops.use_backend(self.backend):
+        with ops.use_backend(self.backend), one_thread():
             logits, features = class_scores(self.network, clouds, principal)
         if not np.isfinite(logits).all():
             name = sampled.known.file or "the scan"
@@ -214,7 +214,8 @@ def _with_up(handling: InputHandling, up: str) -> InputHandling:
 def _sample(
     scan: Scan, file: str | None, handling: InputHandling, backend: str | None, draw: Painter | None
 ) -> _Sampled:
-    with ops.use_backend(None if backend == "triton" else backend):  # sampling is on the CPU
+    # Sampling is on the CPU.
+    with ops.use_backend(None if backend == "triton" else backend), one_thread():
         clouds = model_inputs(scan, handling, VIEWS[handling.clean])
         dense = handling.model_copy(update={"points": PICTURE_POINTS})
         picture = draw(to_model_input(scan, dense)) if draw else None
