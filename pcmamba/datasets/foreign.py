@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from pcmamba import ops
 from pcmamba.parallel import ordered_map
 from pcmamba.progress import track
 from pcmamba.scans.handling import InputHandling
@@ -19,4 +20,5 @@ def foreign_clouds(count: int, handling: InputHandling, first: int = 0) -> np.nd
 def _cloud(handling: InputHandling, number: int) -> np.ndarray:
     from pcmamba.datasets.breaking.foreign import foreign_object  # scipy: not for `classify`
 
-    return to_model_input(foreign_object(np.random.default_rng(number)), handling)
+    with ops.use_backend("numba"):  # sampling is on the CPU, whatever the network runs on
+        return to_model_input(foreign_object(np.random.default_rng(number)), handling)
