@@ -5,7 +5,6 @@ python benchmarks/commands.py [--files 1000 10000] [--out docs/speed.md]
 
 import argparse
 import os
-import shutil
 import subprocess
 import sys
 import time
@@ -23,6 +22,15 @@ from pcmamba.scans.write import write_ply
 
 PCM = [sys.executable, "-m", "pcmamba"]
 EXAMPLE = Path(__file__).parents[1] / "examples" / "fragment.ply"
+PREPARE = {"`pcm prepare`": "prepare terracotta scans"}
+CLASSIFY = {"`pcm classify`": "classify scans --json"}
+ONE_EPOCH = "--set epochs=1 --set min_steps=1"
+OTHERS = {
+    "`pcm pretrain`, one epoch": f"pretrain manbo-small --data terracotta {ONE_EPOCH}",
+    "`pcm finetune`, one epoch": f"finetune mlgtm-small --preset terracotta {ONE_EPOCH} --out run",
+    "`pcm eval --split train`": "eval run --split train",
+    "`pcm classify --report`": "classify scans --report sheet.html",
+}
 
 
 class Cost(NamedTuple):
@@ -72,15 +80,14 @@ def start_up(folder: Path) -> Iterator[tuple[str, Cost]]:
         yield name, cost(command, folder, 3, **cache)
 
 
-def many_files(folder: Path, count: int) -> Iterator[tuple[str, Cost]]:
+def on_files(folder: Path, count: int, commands: dict[str, str]) -> Iterator[tuple[str, Cost]]:
     vertices, rng = pcmamba.read_scan(EXAMPLE).vertices, np.random.default_rng(0)
-    for number in range(count):
-        stretched = vertices * rng.uniform(0.8, 1.2, 3)
-        write_ply(folder / "scans" / ("arm", "leg")[number % 2] / f"{number}.ply", stretched)
-    yield f"`pcm prepare`, {count:,} files", cost([*PCM, "prepare", "terracotta", "scans"], folder)
-    yield f"`pcm classify`, {count:,} files", cost([*PCM, "classify", "scans", "--json"], folder)
-    shutil.rmtree(folder / "scans")
-    shutil.rmtree(folder / "data")
+    with TemporaryDirectory(dir=folder) as name:
+        for number in range(count):
+            stretched = vertices * rng.uniform(0.8, 1.2, 3)
+            write_ply(Path(name, "scans", ("arm", "leg")[number % 2], f"{number}.ply"), stretched)
+        for title, words in commands.items():
+            yield f"{title}, {count:,} files", cost([*PCM, *words.split()], Path(name))
 
 
 def main() -> None:
@@ -93,7 +100,9 @@ def main() -> None:
     with TemporaryDirectory() as name:
         costs = list(start_up(Path(name)))
         for count in options.files:
-            costs += many_files(Path(name), count)
+            costs += on_files(Path(name), count, PREPARE | CLASSIFY)
+        for count in 30, 300:
+            costs += on_files(Path(name), count, PREPARE | OTHERS)
     rows = [(work, f"{c.seconds:.2f}", f"{c.busy:.1f}", f"{c.megabytes:.0f}") for work, c in costs]
     publish(
         "commands", markdown_table(("Work", "Seconds", "Cores busy", "Peak MB"), rows), options.out

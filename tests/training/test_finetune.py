@@ -215,3 +215,15 @@ def rate(settings, step, steps, real=loop.learning_rate):
 loop.learning_rate, loop.SAVE_SECONDS = rate, 0
 main()
 """
+
+
+@pytest.mark.parametrize("model", tiny.SETTINGS)
+def test_every_task_trains_in_bfloat16(tmp_path, model):
+    lowered = ["precision=bfloat16", "epochs=2", "min_steps=4"]
+    runs = [train(tmp_path, model, lowered) for train in (tiny.train_classes, tiny.train_parts)]
+    if model == "manbo-small":
+        options = {"data": "arrays", "data_dir": tmp_path / "data", "out": tmp_path / "crm"}
+        runs.append(pcmamba.pretrain(model, settings=[*tiny.MANBO, *lowered], **options).run)
+    for run in runs:
+        first, second = Run(run).history
+        assert second["loss"] < first["loss"]
