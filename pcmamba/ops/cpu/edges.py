@@ -10,8 +10,8 @@ from numpy import ndarray
 from torch import Tensor
 
 from pcmamba.ops.cpu.functions import LOG2_E, exp2, scratch, signed
-from pcmamba.ops.cpu.kernel import Kernel
-from pcmamba.ops.cpu.lanes import WIDTH, fma, greater, load, prefetch, splat, store, where
+from pcmamba.ops.cpu.kernel import Kernel, inlined
+from pcmamba.ops.cpu.lanes import WIDTH, Lanes, fma, greater, load, prefetch, splat, store, where
 
 
 def _checked(neighbours: Tensor, values: Tensor) -> Tensor:
@@ -108,6 +108,26 @@ def _max_backward(
                     store(grad_values, at, load(grad_values, at) + where(winner == j, prize, 0.0))
 
 
+@inlined
+def _top_logit(logits: ndarray, b: int, i: int, c: int) -> Lanes:
+    top = splat(-np.inf)
+    for j in range(logits.shape[2]):
+        top = greater(load(logits, (b, i, j, c)), top)
+    return top
+
+
+@inlined
+def _edge(
+    logits: ndarray, encoding: ndarray, values: ndarray, neighbours: ndarray, at: tuple, top: Lanes
+) -> tuple[Lanes, Lanes]:
+    """One edge's softmax weight, not yet normalised, and its value."""
+    b, i, j, c = at
+    prefetch(logits, (b, i + 1, j, c))
+    prefetch(encoding, (b, i + 1, j, c))
+    weight = exp2((load(logits, at) - top) * LOG2_E)
+    return weight, load(values, (b, neighbours[b, i, j], c)) + load(encoding, at)
+
+
 @Kernel
 def _attend(
     logits: ndarray, encoding: ndarray, values: ndarray, neighbours: ndarray, mixed: ndarray
@@ -116,15 +136,10 @@ def _attend(
     for row in prange(batch * queries):
         b, i = signed(row) // queries, signed(row) % queries
         for c in range(0, channels, WIDTH):
-            top, weights, summed = splat(-np.inf), splat(0.0), splat(0.0)
+            top, weights, summed = _top_logit(logits, b, i, c), splat(0.0), splat(0.0)
             for j in range(k):
-                top = greater(load(logits, (b, i, j, c)), top)
-            for j in range(k):
-                weight = exp2((load(logits, (b, i, j, c)) - top) * LOG2_E)
-                value = load(values, (b, neighbours[b, i, j], c)) + load(encoding, (b, i, j, c))
+                weight, value = _edge(logits, encoding, values, neighbours, (b, i, j, c), top)
                 weights, summed = weights + weight, fma(weight, value, summed)
-                prefetch(logits, (b, i + 1, j, c))
-                prefetch(encoding, (b, i + 1, j, c))
             store(mixed, (b, i, c), summed / weights)
 
 
@@ -144,17 +159,12 @@ def _attend_backward(
         kept = scratch(k, 2)  # each edge's weight and value
         for i in range(queries):
             for c in range(0, channels, WIDTH):
-                top, weights, summed = splat(-np.inf), splat(0.0), splat(0.0)
+                top, weights, summed = _top_logit(logits, b, i, c), splat(0.0), splat(0.0)
                 for j in range(k):
-                    top = greater(load(logits, (b, i, j, c)), top)
-                for j in range(k):
-                    weight = exp2((load(logits, (b, i, j, c)) - top) * LOG2_E)
-                    value = load(values, (b, neighbours[b, i, j], c)) + load(encoding, (b, i, j, c))
+                    weight, value = _edge(logits, encoding, values, neighbours, (b, i, j, c), top)
                     weights, summed = weights + weight, fma(weight, value, summed)
                     store(kept, (j, 0), weight)
                     store(kept, (j, 1), value)
-                    prefetch(logits, (b, i + 1, j, c))
-                    prefetch(encoding, (b, i + 1, j, c))
                     prefetch(grad_logits, (b, i + 1, j, c))
                     prefetch(grad_encoding, (b, i + 1, j, c))
                 mixed, scale = summed / weights, load(grad, (b, i, c)) / weights
