@@ -24,8 +24,12 @@ LOGGED_PROGRESS_SECONDS = 30
 FILE_COLUMNS = 200  # a table in a file need not fold to 80
 
 
+def as_json(document: Any) -> str:
+    return json.dumps(document, indent=2, allow_nan=False) + "\n"
+
+
 def print_json(document: Any) -> None:
-    out.file.write(json.dumps(document, indent=2, allow_nan=False) + "\n")
+    out.file.write(as_json(document))
 
 
 def print_table(

@@ -1,9 +1,9 @@
 """Where a study's files go."""
 
-import json
 from pathlib import Path
 from typing import Any
 
+from pcmamba.report.console import as_json
 from pcmamba.storage import write_text
 from pcmamba.training.run import free_folder
 
@@ -15,5 +15,5 @@ def new_folder(stem: str) -> Path:
 
 
 def write_json(path: Path, document: Any) -> Path:
-    write_text(path, json.dumps(document, indent=2, allow_nan=False) + "\n")
+    write_text(path, as_json(document))
     return path

@@ -14,7 +14,7 @@ from pcmamba.progress import log
 from pcmamba.records import Record
 from pcmamba.studies.leaks import seen_samples
 from pcmamba.training.run import Plan, Run
-from pcmamba.training.tasks import EVALUATION_BATCH
+from pcmamba.training.tasks import evaluation_batch
 
 COLLECTIONS = ("terracotta", "folder")  # the kinds of set whose pieces may share a statue
 
@@ -118,9 +118,8 @@ def open_trial(
         left_out=left_out,
         statues=len(set(groups) - {""}) or None,
     )
-    passes = 4 if stored.card.handling.frame == "principal" else 1
     labels = _matched_labels(stored, prepared, unseen)
-    size = batch_size or EVALUATION_BATCH // passes
+    size = batch_size or evaluation_batch(stored.card.handling.frame == "principal")
     return Trial(stored, plan, prepared, labels, unseen, size, summary)
 
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pcmamba.datasets.augment import augment
+from pcmamba.datasets.augment import TURNS, augment
 from pcmamba.datasets.foreign import foreign_clouds
 from pcmamba.models.reconstruction import branch_weights
 from pcmamba.training import metrics
@@ -17,6 +17,11 @@ from pcmamba.training.predict import Arrays, class_scores, device_of, over_batch
 from pcmamba.training.settings import Settings
 
 EVALUATION_BATCH = 16
+
+
+def evaluation_batch(principal: bool) -> int:
+    """Clouds at a time. One along its principal axes takes a pass in each of its frames."""
+    return EVALUATION_BATCH // (len(TURNS) if principal else 1)
 
 
 class Task:
@@ -65,7 +70,7 @@ class ClassTask(Task):
     def outputs(self, rows: np.ndarray, description: str = "Validating") -> Arrays:
         """Logits and features."""
         work = partial(class_scores, self.network, principal=self.selection.principal)
-        size = EVALUATION_BATCH // (4 if self.selection.principal else 1)
+        size = evaluation_batch(self.selection.principal)
         return over_batches(lambda some: work(self._clouds(some)), rows, size, description)
 
     def scores(self, rows: np.ndarray) -> dict[str, float]:
