@@ -1,8 +1,10 @@
 """How library code reports without printing: notices go to `log`, loops through `track`."""
 
 import logging
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -21,6 +23,10 @@ def show_with(display: Display | None) -> None:
 def track(items: Iterable[T], description: str, total: int) -> Iterable[T]:
     """Yield `items`, with progress and the time left where a display is set."""
     return _display(items, description, total) if _display else items
+
+
+def duration(seconds: float) -> str:
+    return str(timedelta(seconds=math.ceil(seconds)))
 
 
 @contextmanager

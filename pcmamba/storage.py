@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -39,18 +39,39 @@ def parse_record(kind: type[R], text: str | bytes, source: Path) -> R:
         raise PcmError(f"{source}: damaged, or not written by pcmamba.") from None
 
 
+def read_record(kind: type[R], file: Path) -> R:
+    return parse_record(kind, file.read_bytes(), file)
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    """Blame `path` where the system names no file, as on a full disk, or a hidden one of ours."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and (error.filename is None or f".{path.stem}" in str(error.filename)):
+            error.filename = str(path)
+        raise
+
+
+def _flush(file: Path) -> None:
+    with file.open("rb+") as written:
+        os.fsync(written.fileno())
+
+
 @contextmanager
 def whole_file(path: Path) -> Iterator[Path]:
     """Yield a temporary name beside `path`, which becomes `path` if the block ends well."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.stem}.{os.getpid()}.partial{path.suffix}")
     try:
-        yield draft
-        with draft.open("rb+") as written:
-            os.fsync(written.fileno())
-        draft.replace(path)
+        with _naming(path):
+            yield draft
+            _flush(draft)
+            draft.replace(path)
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):  # it was renamed, or never made
+            draft.unlink()
 
 
 def write_text(path: Path, text: str, encoding: str = "utf-8") -> None:
@@ -66,7 +87,8 @@ def sole_writer(folder: Path) -> Iterator[None]:
     folder.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder.parent / f".{folder.name}.lock")
     try:
-        lock.acquire(timeout=0)
+        with _naming(folder):
+            lock.acquire(timeout=0)
     except Timeout:
         raise PcmError(f"{folder}: another pcm command is writing here. Let it finish.") from None
     try:
@@ -85,11 +107,13 @@ def surviving_folder(folder: Path) -> Path:
 def whole_folder(folder: Path) -> Iterator[Path]:
     """Yield an empty folder, which replaces `folder` if the block ends well."""
     draft, previous = folder.with_name(f".{folder.name}.partial"), _previous(folder)
-    with sole_writer(folder):
+    with sole_writer(folder), _naming(folder):
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir()
         try:
             yield draft
+            for file in draft.iterdir():
+                _flush(file)
             if folder.exists():
                 shutil.rmtree(previous, ignore_errors=True)
                 folder.rename(previous)

@@ -98,7 +98,7 @@ def command(
     elif done and not as_json:
         console.notice("Next: add --report FILE.html for pictures and similar labelled pieces.")
     for row in done if view else ():
-        console.notice(f"Showing {results.plain(row.file)}. Close the window to go on.")
+        console.notice(f"Showing {row.file}. Close the window to go on.")
         viewer.view(row)
     if len(done) < len(rows):
         console.notice(f"{len(rows) - len(done):,} of {len(rows):,} failed.")

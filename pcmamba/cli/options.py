@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from pcmamba.presets import preset_names
+
 Json = Annotated[bool, Option("--json", help="Print one JSON document instead of tables.")]
 DataDir = Annotated[
     Path | None, Option(help="Where prepared sets live.", show_default="PCM_DATA, else ./data")
@@ -26,10 +28,7 @@ Overrides = Annotated[
 ]
 Model = Annotated[
     str,
-    Argument(
-        metavar="MODEL",
-        help="manbo, mlgtm, manbo-small, mlgtm-small, pointmamba, point-mae, dgcnn or pointnet.",
-    ),
+    Argument(metavar="MODEL", help=f"{', '.join(preset_names('models'))}."),
 ]
 Start = Annotated[
     str | None,

@@ -18,7 +18,7 @@ COPIES_SHOWN = 10
 PRESETS = {
     "terracotta": "terracotta",
     "figures": "terracotta",
-    "synthetic": "terracotta",
+    "synthetic": "synthetic",
     "modelnet-fewshot": "few-shot",
     "eth": "eth",
 }

@@ -10,6 +10,7 @@ from pcmamba.records import Record
 
 # Principal axes have no sign: these half turns give the four frames that fit equally well.
 TURNS = ((1.0, 1.0, 1.0), (1.0, -1.0, -1.0), (-1.0, 1.0, -1.0), (-1.0, -1.0, 1.0))
+WAVENUMBER = 3  # radians in a radius of the cloud
 AXIS_DOUBT = 0.08  # how far another scan of a piece may move its second moments
 
 
@@ -20,6 +21,7 @@ class Augmentation(Record):
     spin: bool = False  # about the up axis
     mirror: bool = False
     jitter: float = Field(0.0, ge=0)  # each cloud's noise has a deviation from 0 up to this
+    warp: float = Field(0.0, ge=0)  # likewise, the height of long waves that bend the cloud
 
 
 def random_subset(batch: int, pool: int, count: int, device: torch.device) -> Tensor:
@@ -34,6 +36,9 @@ def augment(points: Tensor, settings: Augmentation, principal: bool = False) -> 
         return points.new_empty(len(points), *shape).uniform_(low, high)
 
     points = points * uniform(*settings.scale, 1, 3 if settings.per_axis else 1)
+    if settings.warp:
+        waves = (points @ uniform(-WAVENUMBER, WAVENUMBER, 3, 3) + uniform(0, math.tau, 1, 3)).sin()
+        points = points + waves @ uniform(-1, 1, 3, 3) * uniform(0, settings.warp, 1, 1)
     if settings.jitter:
         points = points + torch.randn_like(points) * uniform(0, settings.jitter, 1, 1)
     if principal:

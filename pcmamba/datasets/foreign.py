@@ -11,9 +11,9 @@ from pcmamba.scans.handling import InputHandling
 from pcmamba.scans.model_input import to_model_input
 
 
-def foreign_clouds(count: int, handling: InputHandling, first: int = 0) -> np.ndarray:
-    """(count, handling.points, 3): the objects numbered from `first`, the same every time."""
-    clouds = ordered_map(partial(_cloud, handling), range(first, first + count), count)
+def foreign_clouds(count: int, handling: InputHandling) -> np.ndarray:
+    """(count, handling.points, 3): the same objects every time."""
+    clouds = ordered_map(partial(_cloud, handling), range(count), count)
     return np.stack(list(track(clouds, "Making foreign objects", count)))
 
 

@@ -15,7 +15,7 @@ from pcmamba.datasets.summary import Preparation, summarise
 from pcmamba.errors import PcmError, UsageError, unknown
 from pcmamba.progress import log
 from pcmamba.scans.handling import Axis
-from pcmamba.storage import dump_record, parse_record, surviving_folder, whole_folder, write_text
+from pcmamba.storage import dump_record, read_record, surviving_folder, whole_folder, write_text
 
 SET_FILES = {"set.json", "points.npy", "parts.npy"}
 FAILURES_QUOTED = 5
@@ -154,7 +154,7 @@ def _earlier_samples(folder: Path, kind: str, origin: str, replace: bool) -> lis
         raise PcmError(f"{folder}: holds more than a prepared set. Choose another --name.")
     remedy = "Choose another --name, or add --replace."
     try:
-        index = parse_record(SetIndex, (present / "set.json").read_bytes(), folder / "set.json")
+        index = read_record(SetIndex, present / "set.json")
     except PcmError as error:
         if replace:
             return []

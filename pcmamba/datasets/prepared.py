@@ -3,15 +3,17 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
+from pydantic import model_validator
 
 from pcmamba.datasets.kinds import how_to_prepare
 from pcmamba.errors import PcmError
+from pcmamba.models.base import require_sound_classes
 from pcmamba.records import Record
 from pcmamba.scans.handling import InputHandling
-from pcmamba.storage import parse_record, surviving_folder
+from pcmamba.storage import read_record, surviving_folder
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
@@ -37,6 +39,13 @@ class SetIndex(Record):
     handling: InputHandling
     part_offsets: list[int] = []  # class c owns the parts from offsets[c] up to offsets[c + 1]
     samples: list[Sample]
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        require_sound_classes(self.classes, self.part_offsets)
+        if not all(UNLABELLED <= sample.label < len(self.classes) for sample in self.samples):
+            raise ValueError("a sample's label is not one of the classes")
+        return self
 
 
 @dataclass(frozen=True)
@@ -71,16 +80,24 @@ def open_set(name: str | Path, data_dir: str | Path | None = None) -> PreparedSe
     else:
         advice = how_to_prepare(Path(name).name)
         raise PcmError(f"No prepared set '{name}' in {data_folder(data_dir)}.\n{advice}")
-    index = parse_record(SetIndex, (folder / "set.json").read_bytes(), folder / "set.json")
-    parts = _mapped(folder / "parts.npy", index) if index.part_offsets else None
-    return PreparedSet(path, index, _mapped(folder / "points.npy", index), parts)
+    index = read_record(SetIndex, folder / "set.json")
+    shape = len(index.samples), index.handling.points
+    points = _mapped(folder / "points.npy", (*shape, 3), np.float32)
+    parts = _mapped(folder / "parts.npy", shape, np.uint8) if index.part_offsets else None
+    if parts is not None and parts.max(initial=0) >= index.part_offsets[-1]:
+        raise _damaged(folder / "parts.npy", "it does not match set.json")
+    return PreparedSet(path, index, points, parts)
 
 
-def _mapped(file: Path, index: SetIndex) -> np.ndarray:
+def _mapped(file: Path, shape: tuple[int, ...], dtype: type) -> np.ndarray:
     try:
-        array = np.load(file, mmap_mode="r")
-        if array.shape[:2] != (len(index.samples), index.handling.points):
-            raise ValueError("it does not match set.json")
-    except (OSError, ValueError, EOFError) as error:
-        raise PcmError(f"{file}: damaged ({error}). Run `pcm prepare` again.") from None
+        array = np.lib.format.open_memmap(file, mode="r")  # which refuses pickled objects
+    except Exception as error:  # numpy parses the header as Python, and fails in as many ways
+        raise _damaged(file, str(error)) from None
+    if (array.shape, array.dtype) != (shape, dtype):
+        raise _damaged(file, "it does not match set.json")
     return array
+
+
+def _damaged(file: Path, cause: str) -> PcmError:
+    return PcmError(f"{file}: damaged ({cause}). Run `pcm prepare` again.")

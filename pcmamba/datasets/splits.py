@@ -71,23 +71,18 @@ def assign_splits(
 
 
 def _units(members: Sequence[Member], published: bool) -> list[_Unit]:
-    leaders = list(range(len(members)))
+    from scipy.cluster.hierarchy import DisjointSet
 
-    def leader(row: int) -> int:
-        while leaders[row] != row:
-            leaders[row] = leaders[leaders[row]]
-            row = leaders[row]
-        return row
-
+    tied = DisjointSet(range(len(members)))
     first_with: dict[tuple[str, str, str | None], int] = {}
     for row, member in enumerate(members):
         for tie, value in ("hash", member.hash), ("group", member.group):
             if value:
                 first = first_with.setdefault((tie, value, member.split if published else ""), row)
-                leaders[leader(row)] = leader(first)
+                tied.merge(first, row)
     units: defaultdict[int, _Unit] = defaultdict(_Unit)
     for row, member in enumerate(members):
-        unit = units[leader(row)]
+        unit = units[tied[row]]
         unit.rows.append(row)
         unit.labels[member.label] += 1
     return list(units.values())

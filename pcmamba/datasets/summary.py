@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from pcmamba.datasets.conversion import Conversion, Skipped
+from pcmamba.datasets.episodes import EPISODE_TAG
 from pcmamba.datasets.prepared import SPLITS, UNLABELLED, Sample, SetIndex, Split
 from pcmamba.progress import log
 from pcmamba.records import Record
@@ -62,7 +63,7 @@ def _copies(index: SetIndex) -> list[Copies]:
     """Few-shot episodes share shapes by design, so only copies within one count."""
     same: defaultdict[tuple[str, str], list[Sample]] = defaultdict(list)
     for sample in index.samples:
-        same[sample.hash, sample.tags.get("episode", "")].append(sample)
+        same[sample.hash, sample.tags.get(EPISODE_TAG, "")].append(sample)
     copies = [samples for samples in same.values() if len(samples) > 1]
     if astride := sum(len({sample.split for sample in samples}) > 1 for samples in copies):
         log.warning(f"Shapes that the source itself puts in two splits: {astride}.")

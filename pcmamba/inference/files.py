@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pcmamba.errors import PcmError
+from pcmamba.scans.folders import is_folder
 from pcmamba.scans.read import SCAN_SUFFIXES, find_scans, read_scan
 from pcmamba.scans.scan import Scan
 
@@ -23,13 +24,13 @@ def list_files(paths: Paths) -> list[Path]:
     """
     files: list[Path] = []
     for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
-        found = find_scans(path) if _is_folder(path) else []
+        found = find_scans(path) if is_folder(path) else []
         files += [file for file in found if not _is_output(file)] or [path]
     return list(dict.fromkeys(files))
 
 
 def read_listed(file: Path) -> Scan:
-    if _is_folder(file):
+    if is_folder(file):
         raise PcmError(f"{file}: holds no scans. They end in one of: {' '.join(SCAN_SUFFIXES)}")
     return read_scan(file)
 
@@ -46,7 +47,3 @@ def begins_with(path: Path, text: str) -> bool:
 def _is_output(file: Path) -> bool:
     is_table = file.suffix.lower() in (".csv", ".txt")
     return begins_with(file, CSV_START) if is_table else file.name.endswith(LABELLED_COPY)
-
-
-def _is_folder(path: Path) -> bool:
-    return os.path.isdir(path)  # noqa: PTH112 (`Path.is_dir` raises where access is denied)

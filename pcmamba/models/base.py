@@ -10,8 +10,22 @@ from pcmamba.records import Record
 
 # Bounded, so that a model file cannot ask for an absurd network.
 Size = Annotated[int, Field(ge=1, le=16_384)]
+Neighbours = Annotated[int, Field(ge=1, le=256)]
 Depth = Annotated[int, Field(ge=1, le=64)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
+MOST_PARTS = 256  # they are stored as bytes
+
+
+def require_sound_classes(classes: list[str], part_offsets: list[int]) -> None:
+    """For the records of sets and of models, either of which may come from anywhere."""
+    if len(set(classes)) < len(classes):
+        raise ValueError("two classes have the same name")
+    if part_offsets and (
+        len(part_offsets) != len(classes) + 1
+        or part_offsets != sorted(part_offsets)
+        or not 0 <= part_offsets[0] < part_offsets[-1] <= MOST_PARTS
+    ):
+        raise ValueError("part_offsets do not fit the classes")
 
 
 class Architecture(Record):

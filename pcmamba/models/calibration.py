@@ -3,7 +3,7 @@
 from typing import Literal
 
 import numpy as np
-from pydantic import PositiveFloat
+from pydantic import Field
 
 from pcmamba.records import Record
 
@@ -11,7 +11,7 @@ Verdict = Literal["confident", "unsure", "unfamiliar"]
 
 
 class Calibration(Record):
-    temperature: PositiveFloat
+    temperature: float = Field(ge=0.01)
     confident_from: float  # the least top probability of a confident answer
     familiar_from: float  # the least `familiarity` of a piece like the training data
 

@@ -12,7 +12,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from pcmamba import ops
-from pcmamba.models.base import Architecture, Backbone, Size
+from pcmamba.models.base import Architecture, Backbone, Neighbours, Size
 from pcmamba.models.layers import max_over_rows
 
 SLOPE = 0.2  # of every LeakyReLU
@@ -21,7 +21,7 @@ DISTANCES_AT_ONCE = 1 << 25
 
 class DgcnnSettings(Architecture):
     architecture: Literal["dgcnn"] = "dgcnn"
-    neighbours: Size = 20
+    neighbours: Neighbours = 20
     widths: list[Size] = Field([64, 64, 128, 256], min_length=1, max_length=8)
     pooled: Size = 1024
     hidden: tuple[Size, Size] = (512, 256)  # leaky, so they stand in for the shared `head`

@@ -4,19 +4,21 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import torch
+from pydantic import model_validator
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
 from pcmamba.errors import PcmError, UsageError
-from pcmamba.models.base import PointClassifier
+from pcmamba.models.base import PointClassifier, require_sound_classes
 from pcmamba.models.calibration import Calibration
 from pcmamba.models.catalogue import ModelSettings
 from pcmamba.models.manbo import ManboSettings
 from pcmamba.models.reconstruction import Reconstructor
+from pcmamba.progress import log
 from pcmamba.records import Record
 from pcmamba.scans.handling import InputHandling
 from pcmamba.storage import dump_record, parse_record, whole_file
@@ -34,6 +36,16 @@ class ModelCard(Record):
     handling: InputHandling
     calibration: Calibration | None = None
     origin: dict[str, str | int] = {}
+    finished: bool = True  # false while its run still trains, or after that was stopped
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        require_sound_classes(self.classes, self.part_offsets)
+        if self.task != "reconstruction" and not self.classes:
+            raise ValueError("it has no classes")
+        if (self.task == "parts") != bool(self.part_offsets):
+            raise ValueError("part_offsets do not fit the task")
+        return self
 
     def build(self) -> nn.Module:
         """The network, with fresh weights."""
@@ -87,16 +99,18 @@ def load_model(source: str | Path, device: torch.device | str = "cpu") -> Stored
     tensors, text = read_tensors(path)
     card = parse_record(ModelCard, text, path)
     network = _build_within(card, sum(tensor.numel() for tensor in tensors.values()))
-    if network is None or _shapes(network.state_dict()) != _shapes(tensors):
+    if network is None or layouts(network.state_dict()) != layouts(tensors):
         raise PcmError(f"{path}: damaged (its weights do not fit its architecture).")
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise PcmError(f"{path}: damaged (some weights are not finite).")
+    if not card.finished:
+        log.warning(f"{path}: from a run that has not ended. Finish that with --resume.")
     network.load_state_dict(tensors)
     return StoredModel(path, card, network.to(device).eval())
 
 
-def _shapes(tensors: dict[str, Tensor]) -> dict[str, torch.Size]:
-    return {name: tensor.shape for name, tensor in tensors.items()}
+def layouts(tensors: dict[str, Tensor]) -> dict[str, tuple[torch.Size, torch.dtype]]:
+    return {name: (tensor.shape, tensor.dtype) for name, tensor in tensors.items()}
 
 
 def _build_within(card: ModelCard, weights: int) -> nn.Module | None:
@@ -109,6 +123,6 @@ def _build_within(card: ModelCard, weights: int) -> nn.Module | None:
             raise MemoryError
 
     hook = nn.modules.module.register_module_parameter_registration_hook(count)
-    with hook, torch.random.fork_rng(devices=[]), suppress(MemoryError, RuntimeError):
+    with hook, torch.random.fork_rng(devices=[]), suppress(MemoryError, RuntimeError, UsageError):
         return card.build()
     return None

@@ -13,7 +13,7 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from pcmamba import ops
-from pcmamba.models.base import Architecture, Backbone, Depth, Rate, Size
+from pcmamba.models.base import Architecture, Backbone, Depth, Neighbours, Rate, Size
 from pcmamba.models.layers import (
     Dense,
     LocalStep,
@@ -39,7 +39,7 @@ from pcmamba.models.patches import PatchEncoder, cut_patches
 class ManboSettings(Architecture):
     architecture: Literal["manbo"] = "manbo"
     patches: int = Field(128, ge=2, le=16_384)
-    patch_size: Size = 32
+    patch_size: Neighbours = 32
     encoder_width: Size = 128  # the patch encoder's first layer; the others are 2 and 4 times it
     width: Size = 384
     depth: Depth = 12

@@ -12,7 +12,7 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from pcmamba import ops
-from pcmamba.models.base import Architecture, Backbone, Size
+from pcmamba.models.base import Architecture, Backbone, Neighbours, Size
 from pcmamba.models.layers import (
     Dense,
     dense_stack,
@@ -28,7 +28,7 @@ class MlgtmSettings(Architecture):
     architecture: Literal["mlgtm"] = "mlgtm"
     points: list[Size] = Field([1024, 256, 128, 64, 32], min_length=1, max_length=8)
     widths: list[Size] = [64, 96, 192, 384, 704]
-    neighbours: Size = 24
+    neighbours: Neighbours = 24
     state: Size = 16
     encoding: Literal["both", "features", "coordinates"] = "both"
     branches: Literal["both", "mamba", "attention"] = "both"

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
-from pcmamba.models.base import Architecture, Backbone, Depth, Rate, Size
+from pcmamba.models.base import Architecture, Backbone, Depth, Neighbours, Rate, Size
 from pcmamba.models.layers import add_branch, gelu_mlp, max_over_rows
 from pcmamba.models.patches import PatchEncoder, cut_patches
 
@@ -18,7 +18,7 @@ from pcmamba.models.patches import PatchEncoder, cut_patches
 class PointMaeSettings(Architecture):
     architecture: Literal["point-mae"] = "point-mae"
     patches: Size = 128
-    patch_size: Size = 32
+    patch_size: Neighbours = 32
     encoder_width: Size = 128
     width: Size = 384
     depth: Depth = 12

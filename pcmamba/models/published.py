@@ -1,6 +1,7 @@
 """Reads a checkpoint that PointMamba's authors published, as weights for our layers."""
 
 import re
+import warnings
 from pathlib import Path
 
 import torch
@@ -67,7 +68,7 @@ def published_weights(path: Path) -> dict[str, Tensor]:
 
 
 def _read(path: Path) -> dict[str, Tensor]:
-    with path.open("rb") as file:
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
         try:
             stored = torch.load(file, map_location="cpu", weights_only=True)
             weights = stored.get("base_model") or stored["model_state_dict"]

@@ -8,6 +8,8 @@ import yaml
 from pcmamba.errors import UsageError, unknown
 
 Kind = Literal["data", "models", "studies"]
+MOST_SIZE = 100_000  # of a file, in characters and in values
+DEEPEST = 8
 _FOLDER = Path(__file__).parent
 _NOUNS = {"data": "preset", "models": "model", "studies": "study"}
 
@@ -30,17 +32,40 @@ def read_preset(kind: Kind, name: str) -> dict[str, Any]:
     )
 
 
+def parse_yaml(text: str | bytes) -> Any:
+    """Plain values, or a ValueError."""
+    if len(text) > MOST_SIZE:
+        raise ValueError(f"it is longer than {MOST_SIZE:,} characters")
+    try:
+        # Aliases can repeat each other without end, so the values are counted before they are made.
+        pending, counted = [yaml.compose(text, yaml.SafeLoader)], 0
+        while pending:
+            if (counted := counted + 1) > MOST_SIZE:
+                raise ValueError("its aliases repeat too often")
+            node = pending.pop()
+            if isinstance(node, yaml.MappingNode):
+                counted += len(node.value)
+                pending += [each for pair in node.value for each in pair]
+            elif isinstance(node, yaml.SequenceNode):
+                counted += len(node.value)
+                pending += node.value
+        return yaml.safe_load(text)
+    except (yaml.YAMLError, RecursionError, LookupError, AttributeError) as error:  # `!!int` alone
+        raise ValueError(" ".join(str(error).split())) from None
+
+
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
-        values = yaml.safe_load(path.read_bytes())
-    except (yaml.YAMLError, RecursionError) as error:
-        raise UsageError(f"{path}: not valid YAML ({' '.join(str(error).split())}).") from None
+        with path.open("rb") as file:
+            values = parse_yaml(file.read(MOST_SIZE + 1))
+    except ValueError as error:
+        raise UsageError(f"{path}: not valid YAML ({error}).") from None
     if not isinstance(values, dict):
         raise UsageError(f"{path}: expected lines of the form `key: value`.")
     return values
 
 
-def merged(*layers: dict[str, Any]) -> dict[str, Any]:
+def merged(*layers: dict[str, Any], depth: int = 0) -> dict[str, Any]:
     """Later layers win, key by key. The key `model.heads` means `heads` within `model`."""
     result: dict[str, Any] = {}
     for layer in layers:
@@ -48,7 +73,9 @@ def merged(*layers: dict[str, Any]) -> dict[str, Any]:
             key, _, rest = str(dotted).partition(".")
             value = {rest: given} if rest else given
             if isinstance(value, dict):
+                if depth == DEEPEST:
+                    raise UsageError(f"The setting '{key}' lies inside too many others.")
                 earlier = result.get(key)
-                value = merged(earlier if isinstance(earlier, dict) else {}, value)
+                value = merged(earlier if isinstance(earlier, dict) else {}, value, depth=depth + 1)
             result[key] = value
     return result

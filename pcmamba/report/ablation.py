@@ -2,23 +2,26 @@
 
 import csv
 import io
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from pcmamba.progress import duration
 from pcmamba.report import console
 from pcmamba.report.analyses import draw_analyses
 from pcmamba.report.figures import panels, save_figure
 from pcmamba.report.lettering import plain_lettering
+from pcmamba.report.spreadsheet import as_text
 from pcmamba.storage import write_text
 from pcmamba.studies.comparison import Ablation, Row
 from pcmamba.studies.study import Listed
-from pcmamba.training.loop import duration
 
 Table = tuple[list[str], list[list[str]]]
 METRICS = {
     "overall_accuracy": ("accuracy", "class mean"),
     "instance_miou": ("instance mIoU", "class mIoU"),
 }
+TEXT_COLUMNS = ("variant", "runs", "error")
 MEASURES = {
     "silhouette": "silhouette ↑",
     "davies_bouldin": "Davies-Bouldin ↓",
@@ -122,7 +125,7 @@ def _markdown(result: Ablation) -> str:
     blocks = [f"# {_title(result)}"]
     for columns, rows in _tables(result):
         lines = [columns, ["---", *["--:"] * (len(columns) - 1)], *rows]
-        escaped = ([cell.replace("|", r"\|") for cell in line] for line in lines)
+        escaped = ([re.sub(r"([|<\[])", r"\\\1", cell) for cell in line] for line in lines)
         blocks.append("\n".join(f"| {' | '.join(line)} |" for line in escaped))
     return "\n\n".join([*blocks, *_notes(result)]) + "\n"
 
@@ -136,7 +139,10 @@ def _csv(result: Ablation) -> str:
     ]
     table = csv.DictWriter(text := io.StringIO(), [*{key: 0 for row in rows for key in row}])
     table.writeheader()
-    table.writerows(rows)
+    table.writerows(
+        {key: as_text(cell) if key in TEXT_COLUMNS else cell for key, cell in row.items()}
+        for row in rows
+    )
     return text.getvalue()
 
 

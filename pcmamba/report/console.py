@@ -2,9 +2,9 @@
 
 import json
 import logging
+import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import timedelta
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +21,13 @@ if TYPE_CHECKING:
 out = Console(markup=False, emoji=False, highlight=False)
 err = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 LOGGED_PROGRESS_SECONDS = 30
+UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 FILE_COLUMNS = 200  # a table in a file need not fold to 80
+
+
+def plain(text: str | None) -> str:
+    """A name with its control characters and undecodable bytes spelt out."""
+    return UNPRINTABLE.sub(lambda sign: ascii(sign[0])[1:-1], text or "")
 
 
 def as_json(document: Any) -> str:
@@ -39,10 +45,10 @@ def print_table(
     table = Table(title=title or None, title_justify="left", box=box.SIMPLE_HEAD)
     for place, column in enumerate(columns):
         table.add_column(
-            column, justify="left" if place < text_columns else "right", overflow="fold"
+            plain(column), justify="left" if place < text_columns else "right", overflow="fold"
         )
     for row in rows:
-        table.add_row(*map(str, row))
+        table.add_row(*(plain(str(cell)) for cell in row))
     out.print(table)
 
 
@@ -50,17 +56,17 @@ def percent(fraction: float | None) -> str:
     return "-" if fraction is None else f"{100 * fraction:.1f} %"
 
 
-def notice(message: str) -> None:
-    err.print(message)
+def notice(message: str, style: str | None = None) -> None:
+    err.print("\n".join(map(plain, message.split("\n"))), style=style)
 
 
 def fail(message: str) -> None:
-    err.print(f"Error: {message}", style="red")
+    notice(f"Error: {message}", "red")
 
 
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        err.print(record.getMessage(), style="yellow" if record.levelno > logging.INFO else None)
+        notice(record.getMessage(), "yellow" if record.levelno > logging.INFO else None)
 
 
 def show_notices_and_progress() -> None:
@@ -104,5 +110,5 @@ def _with_lines(items: Iterable[Any], description: str, total: int) -> Iterator[
             start = shown = now
         elif now - shown > LOGGED_PROGRESS_SECONDS:
             shown = now
-            left = timedelta(seconds=round((now - start) / (done - 1) * (total - done)))
+            left = progress.duration((now - start) / (done - 1) * (total - done))
             notice(f"{description}: {done}/{total}, {left} left")

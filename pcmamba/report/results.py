@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from pcmamba.inference.classifier import Classifier
 from pcmamba.inference.result import Result
 from pcmamba.report import console
+from pcmamba.report.console import plain
 
 VERDICTS = {
     "confident": "a clear answer, for a piece like the training pieces",
@@ -13,18 +14,9 @@ VERDICTS = {
     "unfamiliar": "unlike what the model knows, so ignore the label",
 }
 UNCALIBRATED = (
-    "This model had no validation data, so it gives no verdicts and may be overconfident."
+    "This model has not been calibrated, so it gives no verdicts and may be overconfident."
 )
 CLASSES_NAMED = 8
-
-
-def plain(text: str | None) -> str:
-    """A name with its control characters and undecodable bytes spelt out."""
-    return "".join(
-        ascii(sign)[1:-1] if sign < " " or "\x7f" <= sign < "\xa0" or "\ud800" <= sign < "\ue000"
-        else sign
-        for sign in text or ""
-    )  # fmt: skip
 
 
 def describe_model(classifier: Classifier) -> str:
@@ -54,11 +46,11 @@ def gather(results: Iterable[Result]) -> list[Result]:
 def show_classes(results: Sequence[Result]) -> None:
     rows = [
         (
-            plain(result.file),
-            plain(result.label) or "-",
+            result.file,
+            result.label or "-",
             "failed" if result.error else result.verdict or "-",
             console.percent(result.confidence),
-            "".join(f"{plain(name)} {console.percent(p):>6}" for name, p in result.ranking[1:2]),
+            "".join(f"{name} {console.percent(p):>6}" for name, p in result.ranking[1:2]),
         )
         for result in results
     ]
@@ -78,13 +70,9 @@ def show_classes(results: Sequence[Result]) -> None:
 def show_parts(results: Sequence[Result]) -> None:
     parts: dict[str, int] = next((result["parts"] for result in results if not result.error), {})
     rows = [
-        (plain(result.file), "failed", *"-" * len(parts))
+        (result.file, "failed", *"-" * len(parts))
         if result.error
-        else (
-            plain(result.file),
-            plain(result["output"]),
-            *map("{:,}".format, result["parts"].values()),
-        )
+        else (result.file, result["output"], *map("{:,}".format, result["parts"].values()))
         for result in results
     ]
     columns = ["file", "labelled copy", *(f"part {part}" for part in parts)]

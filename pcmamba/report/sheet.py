@@ -17,7 +17,7 @@ from pcmamba.parallel import ordered_map
 from pcmamba.progress import log, track
 from pcmamba.report import console
 from pcmamba.report.render import CLAY, render_views
-from pcmamba.report.results import UNCALIBRATED, VERDICTS, describe_model, plain
+from pcmamba.report.results import UNCALIBRATED, VERDICTS, describe_model
 from pcmamba.storage import whole_file
 
 SHEET_START = "<!DOCTYPE html>\n<!-- pcm classify -->"
@@ -65,7 +65,7 @@ def write_sheet(path: Path, results: Sequence[Result], classifier: Classifier) -
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters |= {"plain": plain, "percent": console.percent, "inline": _inline}
+    pages.filters |= {"plain": console.plain, "percent": console.percent, "inline": _inline}
     labels = Counter(piece.label for piece in pieces)
     page = pages.get_template("sheet.html").stream(
         rows=list(zip(pieces, matches)),

@@ -25,22 +25,22 @@ def write_csv(path: Path, results: Iterable[Result], classes: Sequence[str]) -> 
             table.writerow(
                 [
                     _as_path(result.file or ""),
-                    _as_text(result.label),
+                    as_text(result.label),
                     _figure(result.confidence),
                     result.verdict,
                     *(_figure((result.probabilities or {}).get(name)) for name in classes),
                     result.dropped,
-                    _as_text(result.cause),
+                    as_text(result.cause),
                 ]
             )
 
 
 def _as_path(file: str) -> str | None:
     """With `./` before it, a name is text and still leads to its file."""
-    return _as_text(file, "" if Path(file).anchor else "./")
+    return as_text(file, "" if Path(file).anchor else "./")
 
 
-def _as_text(text: str | None, guard: str = "'") -> str | None:
+def as_text(text: str | None, guard: str = "'") -> str | None:
     return guard + text if text and NOT_TAKEN_AS_TEXT.match(text) else text
 
 

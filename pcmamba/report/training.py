@@ -8,12 +8,12 @@ from matplotlib.ticker import MaxNLocator
 
 from pcmamba.datasets.prepared import open_set
 from pcmamba.models.file import load_model
+from pcmamba.progress import duration
 from pcmamba.report import console
 from pcmamba.report.figures import panels, save_figure
 from pcmamba.report.render import render
-from pcmamba.training.loop import duration
 from pcmamba.training.run import Run
-from pcmamba.training.session import Trained
+from pcmamba.training.trainer import Trained
 
 SHAPES_SHOWN = 5
 GREY, ORANGE = (170, 175, 185), (235, 130, 50)

@@ -10,7 +10,6 @@ from pcmamba.errors import PcmError
 from pcmamba.inference.result import Result
 from pcmamba.report import console
 from pcmamba.report.render import CLAY, colours_of
-from pcmamba.report.results import plain
 from pcmamba.scans.read import read_scan
 
 INSTEAD = "Or use --report FILE.html, which draws each piece."
@@ -49,7 +48,7 @@ def view(result: Result) -> None:
     confidence = console.percent(result.confidence) if result.confidence else None
     answer = ", ".join(filter(None, (result.label, confidence, result.verdict)))
     window = open3d.visualization.Visualizer()
-    if not window.create_window(plain(f"{result.file}: {answer}"), width=1000, height=800):
+    if not window.create_window(console.plain(f"{result.file}: {answer}"), width=1000, height=800):
         raise PcmError(f"--view: Open3D could not open a window. Check OpenGL. {INSTEAD}")
     try:
         window.get_render_option().mesh_show_back_face = True  # an open patch has two sides

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from pcmamba.errors import PcmError
+from pcmamba.scans.folders import files_below
 from pcmamba.scans.formats import arrays, gltf, meshes, ply, survey, table
 from pcmamba.scans.formats.checks import MAX_FILE_BYTES
 from pcmamba.scans.scan import Scan
@@ -67,17 +68,8 @@ def as_scan(source: Any) -> Scan:
         return replace(scan, name=name)
 
 
-def find_scans(folder: str | os.PathLike[str]) -> list[Path]:
-    """The scan files in and below `folder`, sorted, without hidden files and macOS's copies."""
-    found, visited = [], set()
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        if (real := Path(parent).resolve()) in visited:  # a link back to a folder already seen
-            folders.clear()
-            continue
-        visited.add(real)
-        folders[:] = sorted(name for name in folders if name[0] != "." and name != "__MACOSX")
-        found += [Path(parent, name) for name in files if name[0] != "."]
-    return sorted(path for path in found if path.suffix.lower() in READERS)
+def find_scans(folder: Path) -> list[Path]:
+    return [path for path in files_below(folder) if path.suffix.lower() in READERS]
 
 
 def _reader_for(path: Path) -> Callable[[Path], Scan]:

@@ -3,32 +3,29 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
 from pcmamba import ops
 from pcmamba.errors import PcmError, UsageError, unknown
-from pcmamba.models.manbo import ManboSettings
 from pcmamba.ops.devices import choose_device
 from pcmamba.presets import merged, read_preset
-from pcmamba.progress import log, quietly
-from pcmamba.storage import dump_record, whole_file, write_text
-from pcmamba.studies.comparison import Ablation, Cost, Finding, rows_of
+from pcmamba.progress import duration, log, quietly
+from pcmamba.storage import dump_record, sole_writer, write_text
+from pcmamba.studies.analysis import analyse
+from pcmamba.studies.comparison import Ablation, Finding, RunCost, rows_of
 from pcmamba.studies.cost import estimate
 from pcmamba.studies.features import require_clusters
 from pcmamba.studies.jobs import Job, Jobs, digest
-from pcmamba.studies.priority import analyse_priority
 from pcmamba.studies.schedule import Attempt, Request, schedule
-from pcmamba.studies.scoring import Scores, kept_scores, score_key, trial_of
+from pcmamba.studies.scoring import Scores, kept_scores, score_key
 from pcmamba.studies.study import Listed, Study, list_studies, read_study
-from pcmamba.training.loop import duration
 from pcmamba.training.run import RUNS
-from pcmamba.training.session import LONG_SECONDS
 from pcmamba.training.settings import Overrides, as_mapping
+from pcmamba.training.trainer import LONG_SECONDS
 
-SPLITS = ("test", "val")
+SCORED_SPLITS = ("test", "val")
 
 
 def ablate(
@@ -58,8 +55,8 @@ def ablate(
     described, home = read_study(str(study)), Path(out or RUNS / "studies")
     if (preset := preset or described.preset) is None:
         raise UsageError(f"{study}: names no preset. Give one with --preset.")
-    if split not in SPLITS:
-        raise unknown("split", split, SPLITS)
+    if split not in SCORED_SPLITS:
+        raise unknown("split", split, SCORED_SPLITS)
     if seeds is not None and seeds < 1:
         raise UsageError(f"--seeds must be at least 1, not {seeds}.")
     if home.is_file():
@@ -76,13 +73,17 @@ def ablate(
         merged(as_mapping(pretrain_settings)),
     )
     with ops.use_backend(backend):
-        session = _Session(Path(study).stem, described, request, home, data_dir, device)
-        if not dry_run:
-            session.run()
-        return session.finish(dry_run)
+        experiment = _Experiment(Path(study).stem, described, request, home, data_dir, device)
+        if dry_run:
+            return experiment.finish(dry_run)
+        with sole_writer(experiment.folder):
+            experiment.run()
+            return experiment.finish(dry_run)
 
 
-class _Session:
+class _Experiment:
+    """A study with the user's options: its runs, and their scores so far."""
+
     def __init__(
         self,
         name: str,
@@ -99,6 +100,8 @@ class _Session:
         if study.analysis == "features":
             require_clusters(self.attempts, request.split)
         self.keys = [score_key(attempt, request.split, self.jobs) for attempt in self.attempts]
+        self.variants = list(dict.fromkeys(attempt.variant for attempt in self.attempts))
+        self.folder = home / f"{name}-{digest(self.variants, self.keys)}"
         self.scored: defaultdict[str, list[tuple[Attempt, Scores]]] = defaultdict(list)
         self.errors: dict[str, str] = {}
         log.info(_about_starts(self.attempts, request))
@@ -150,10 +153,12 @@ class _Session:
 
     def finish(self, dry_run: bool) -> Ablation:
         study, request, first = self.study, self.request, self.attempts[0]
-        variants = list(dict.fromkeys(attempt.variant for attempt in self.attempts))
+        variants, folder = self.variants, self.folder
         preset, models = request.base_preset, {attempt.model for attempt in self.attempts}
-        folder = self.home / f"{self.name}-{digest(variants, self.keys)}"
-        findings = self._analyse(folder) if self.scored else {}
+        findings = {}
+        if study.analysis and self.scored:
+            firsts = [scored[0] for scored in self.scored.values()]
+            findings = analyse(study.analysis, firsts, request.split, self.device, folder)
         result = Ablation(
             study=self.name,
             about=study.about,
@@ -183,7 +188,7 @@ class _Session:
             changes=request.listed_changes,
             notes=[note for note in (_about_starts(self.attempts, request), study.note) if note],
             costs=[
-                Cost(
+                RunCost(
                     label=job.label,
                     run=str(job.run.path),
                     data=job.prepared.name,
@@ -199,35 +204,6 @@ class _Session:
         if not dry_run:
             write_text(folder / "results.json", dump_record(result))
         return result
-
-    def _analyse(self, folder: Path) -> dict[str, float]:
-        """Study each variant's first seed, and store what there is to draw."""
-        if self.study.analysis is None:
-            return {}
-        firsts = {name: scored[0] for name, scored in self.scored.items()}
-        (attempt, _), *others = firsts.values()
-        findings: dict[str, float] = {}
-        arrays: dict[str, Any]
-        if self.study.analysis == "priority":
-            rivals = {
-                each.variant: each.inference
-                for each, _ in others
-                if isinstance(each.inference, ManboSettings)
-            }
-            trial = trial_of(attempt, self.request.split, self.device)
-            findings, arrays = analyse_priority(trial, rivals)
-            arrays["variant"] = np.array(attempt.variant)
-        else:
-            prepared = attempt.prepared
-            arrays = {
-                "variants": list(firsts),
-                "embeddings": [scores.embedding for _, scores in firsts.values()],
-                "labels": prepared.labels[prepared.rows(self.request.split)],
-                "classes": prepared.index.classes,
-            }
-        with whole_file(folder / f"{self.study.analysis}.npz") as draft:
-            np.savez_compressed(draft, **arrays)
-        return findings
 
 
 def _about_starts(attempts: Sequence[Attempt], request: Request) -> str:

@@ -26,7 +26,7 @@ class Row(Record):
     error: str | None
 
 
-class Cost(Record):
+class RunCost(Record):
     label: str
     run: str
     data: str
@@ -56,7 +56,7 @@ class Ablation(Record):
     findings: list[Finding]
     changes: list[str]  # the settings that the user gave
     notes: list[str]
-    costs: list[Cost]
+    costs: list[RunCost]
     estimated_seconds: float
     folder: str | None  # None after a dry run
 

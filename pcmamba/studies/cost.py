@@ -9,17 +9,17 @@ from tempfile import TemporaryDirectory
 import torch
 
 from pcmamba.errors import PcmError, UsageError
-from pcmamba.models.file import MODEL_FILE, ModelCard, write_tensors
+from pcmamba.models.file import MODEL_FILE, ModelCard, layouts, write_tensors
 from pcmamba.progress import track
 from pcmamba.studies.jobs import Job, digest
 from pcmamba.studies.schedule import Attempt, blaming
 from pcmamba.training.data import Batches, Selection, batch_plan, select
 from pcmamba.training.few_shot import episode
-from pcmamba.training.session import make_plan, make_task
 from pcmamba.training.settings import Settings
 from pcmamba.training.start import load_start
 from pcmamba.training.step import Stepper
 from pcmamba.training.tasks import Task
+from pcmamba.training.trainer import make_plan, make_task
 
 TIMED_CALLS = 2
 SMALL_BATCH = 4  # on a CPU, where a paper's whole batch can take a minute, this is timed and scaled
@@ -87,7 +87,7 @@ def _require_weights_fit(attempt: Attempt) -> None:
     if attempt.inference != attempt.settings.model:
         card = _fresh(last, last.settings)[1]
         both = card, card.model_copy(update={"model": attempt.inference})
-        trained, scored = ({n: t.shape for n, t in c.build().state_dict().items()} for c in both)
+        trained, scored = (layouts(each.build().state_dict()) for each in both)
         if trained != scored:
             raise UsageError("`infer` changes the shape of the weights. Move that to `set`.")
 

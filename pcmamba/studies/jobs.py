@@ -13,8 +13,8 @@ from pcmamba.datasets.prepared import PreparedSet
 from pcmamba.models.file import model_path
 from pcmamba.training.commands import finetune, pretrain
 from pcmamba.training.run import Run
-from pcmamba.training.session import open_data
 from pcmamba.training.settings import Settings
+from pcmamba.training.trainer import open_data
 
 
 def digest(*values: object) -> str:

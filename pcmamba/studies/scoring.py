@@ -6,7 +6,7 @@ import torch
 
 from pcmamba import __version__
 from pcmamba.records import Record
-from pcmamba.storage import dump_record, parse_record, write_text
+from pcmamba.storage import dump_record, read_record, write_text
 from pcmamba.studies.features import probe
 from pcmamba.studies.jobs import Jobs, digest
 from pcmamba.studies.schedule import Attempt
@@ -36,7 +36,7 @@ def score_key(attempt: Attempt, split: str, jobs: Jobs) -> str:
 def kept_scores(file: Path, attempt: Attempt, split: str, device: torch.device) -> Scores:
     if not file.is_file():
         write_text(file, dump_record(_scores(attempt, split, device)))
-    return parse_record(Scores, file.read_bytes(), file)
+    return read_record(Scores, file)
 
 
 def trial_of(attempt: Attempt, split: str, device: torch.device) -> Trial:

@@ -7,8 +7,8 @@ from pcmamba.errors import UsageError
 from pcmamba.training import cluster
 from pcmamba.training.data import select
 from pcmamba.training.few_shot import few_shot
-from pcmamba.training.session import Trained, make_plan, open_data, train
 from pcmamba.training.settings import Overrides, Settings, resolve_settings
+from pcmamba.training.trainer import Trained, make_plan, open_data, train
 
 
 def finetune(

@@ -12,9 +12,9 @@ from pcmamba.models.file import load_model
 from pcmamba.progress import log, quietly, track
 from pcmamba.training.data import Selection
 from pcmamba.training.run import Outcome, Plan, claim_run
-from pcmamba.training.session import Trained, make_plan, make_task, train
 from pcmamba.training.start import load_start
 from pcmamba.training.tasks import ClassTask
+from pcmamba.training.trainer import Trained, make_plan, make_task, train
 
 
 def episode(

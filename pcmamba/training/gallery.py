@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from pcmamba.errors import PcmError
 from pcmamba.models.file import read_tensors, write_tensors
 from pcmamba.records import Record
 from pcmamba.storage import parse_record
@@ -51,6 +52,12 @@ def write_gallery(path: Path, task: ClassTask) -> None:
 def read_gallery(path: Path) -> Gallery:
     tensors, text = read_tensors(path)
     index = parse_record(_Index, text, path)
-    return Gallery(
-        index.names, index.labels, tensors["features"].float().numpy(), tensors["points"].numpy()
-    )
+    features, points = (tensors.get(name, torch.empty(0)) for name in ("features", "points"))
+    if not (
+        (features.dtype, features.ndim, points.dtype) == (torch.float16, 2, torch.int8)
+        and points.shape[2:] == (3,)
+        and points.numel()
+        and len(features) == len(points) == len(index.names) == len(index.labels)
+    ):
+        raise PcmError(f"{path}: damaged (its pieces do not match their names).")
+    return Gallery(index.names, index.labels, features.float().numpy(), points.numpy())

@@ -1,15 +1,13 @@
 """The training loop. Its whole state is saved every so often, and it goes on from there exactly."""
 
-import math
 import time
 from collections.abc import Callable
-from datetime import timedelta
 
 import torch
 from torch import Tensor
 
 from pcmamba.errors import PcmError
-from pcmamba.models.file import ModelCard, read_tensors, write_tensors
+from pcmamba.models.file import ModelCard, layouts, read_tensors, write_tensors
 from pcmamba.progress import log, track
 from pcmamba.records import Record
 from pcmamba.storage import parse_record
@@ -37,7 +35,8 @@ class Position(Record):
 
 class Loop:
     def __init__(self, task: Task, card: ModelCard) -> None:
-        self.task, self.card, self.network = task, card, task.network
+        self.task, self.network = task, task.network
+        self.card = card.model_copy(update={"finished": False})
         self.stepper = Stepper(task)
         self.batches = Batches(task.selection, task.settings, self.stepper.device)
         self.steps = task.settings.epochs * self.batches.steps
@@ -139,15 +138,14 @@ class Loop:
             found = {name: t for name, t in tensors.items() if name.startswith(f"{prefix}/")}
             return {name.partition("/")[2]: t.to(self.stepper.device) for name, t in found.items()}
 
-        self.network.load_state_dict(part("weights"))
-        self.kept, self.sums = part("kept"), part("sums")
+        weights, self.kept, self.sums = part("weights"), part("kept"), part("sums")
+        expected = layouts(self.network.state_dict())
+        if any(layouts(each) != expected for each in (weights, self.kept or weights)):
+            raise PcmError(f"{self.run.state_file}: damaged, or from another run. Start a new one.")
+        self.network.load_state_dict(weights)
         optimizer = self.stepper.optimizer.state_dict()
         for key, value in part("moments").items():
             index, name = key.split(".")
             optimizer["state"].setdefault(int(index), {})[name] = value
         self.stepper.optimizer.load_state_dict(optimizer)
         log.info(f"Resuming at step {self.at.step} of {self.steps}.")
-
-
-def duration(seconds: float) -> str:
-    return str(timedelta(seconds=math.ceil(seconds)))

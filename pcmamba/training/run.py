@@ -14,8 +14,9 @@ import torch
 from pcmamba import __version__
 from pcmamba.errors import PcmError, UsageError
 from pcmamba.models.file import MODEL_FILE
+from pcmamba.progress import log
 from pcmamba.records import Record
-from pcmamba.storage import dump_record, parse_record, sole_writer, write_text
+from pcmamba.storage import dump_record, read_record, sole_writer, write_text
 from pcmamba.training import cluster
 from pcmamba.training.settings import Settings, flattened
 
@@ -77,12 +78,15 @@ class Run:
         """A row of `metrics.csv` for each finished epoch."""
         if not (file := self.path / "metrics.csv").is_file():
             return []
-        rows = csv.DictReader(file.read_text(encoding="utf-8").splitlines())
-        return [{name: float(value) for name, value in row.items()} for row in rows]
+        rows = csv.DictReader(file.read_text("utf-8-sig", "replace").splitlines())
+        try:
+            return [{name: float(value) for name, value in row.items()} for row in rows]
+        except (ValueError, TypeError):
+            raise PcmError(f"{file}: damaged (it holds more than numbers).") from None
 
     def _read(self, kind: type[Any], name: str) -> Any:
         file = self.path / name
-        return parse_record(kind, file.read_bytes(), file) if file.is_file() else None
+        return read_record(kind, file) if file.is_file() else None
 
     def write(self, record: Plan | Seen | Outcome) -> None:
         name = {Plan: "run.json", Seen: "seen.json", Outcome: "result.json"}[type(record)]
@@ -92,7 +96,7 @@ class Run:
     def write_history(self, history: list[dict[str, float]]) -> None:
         table = csv.DictWriter(text := io.StringIO(), list(history[0]))
         table.writeheader()
-        table.writerows(history)
+        table.writerows(row | {"epoch": int(row["epoch"])} for row in history)
         write_text(self.path / "metrics.csv", text.getvalue())
 
 
@@ -124,7 +128,11 @@ def claim_run(plan: Plan, out: str | Path | None, resume: bool) -> Iterator[Run]
             draft.unlink()  # left by a kill
         if not earlier:
             run.write(plan)
-        yield run
+        try:
+            yield run
+        except KeyboardInterrupt:
+            log.info(f"Stopped. To go on, give the same command with --out {run.path} --resume.")
+            raise
 
 
 def _require_same(run: Run, earlier: Plan, plan: Plan) -> None:

@@ -4,12 +4,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import yaml
 from pydantic import (
     BeforeValidator,
     Field,
     NonNegativeFloat,
-    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     ValidationError,
@@ -20,7 +18,8 @@ from pcmamba.datasets.augment import Augmentation
 from pcmamba.errors import UsageError, unknown
 from pcmamba.models.base import Rate
 from pcmamba.models.catalogue import ModelSettings, model_settings
-from pcmamba.presets import is_file_name, merged, preset_names, read_preset, read_yaml
+from pcmamba.models.reconstruction import masked_count
+from pcmamba.presets import is_file_name, merged, parse_yaml, preset_names, read_preset, read_yaml
 from pcmamba.records import Record, first_fault
 
 Overrides = Mapping[str, Any] | Sequence[str] | None  # {"epochs": 3}, or ["epochs=3"]
@@ -57,7 +56,7 @@ class Settings(Record):
     smoothing: Rate = 0.0
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     compile: bool = False
-    seed: NonNegativeInt = 0
+    seed: int = Field(0, ge=0, lt=2**32)
 
     masks: Annotated[list[_Ratio], _Listed] = Field([0.6], min_length=1)
     ways: Annotated[list[Annotated[int, Field(ge=2)]], _Listed] = Field([5, 10], min_length=1)
@@ -67,7 +66,7 @@ class Settings(Record):
     @model_validator(mode="after")
     def _masks_hide_something(self) -> Self:
         patches = min(getattr(self.model, "patches", self.points), self.points)
-        if self.task == "reconstruction" and min(self.masks) * patches < 1:
+        if self.task == "reconstruction" and not masked_count(min(self.masks), patches):
             raise ValueError(f"masks: {min(self.masks)} of {patches} patches hides none")
         return self
 
@@ -107,8 +106,8 @@ def as_mapping(overrides: Overrides) -> dict[str, Any]:
     for assignment in overrides or ():
         key, equals, text = assignment.partition("=")
         try:
-            layers.append({key.strip(): yaml.safe_load(text)})
-        except yaml.YAMLError:
+            layers.append({key.strip(): parse_yaml(text)})
+        except ValueError:
             equals = ""
         if not equals:
             raise UsageError(f"--set {assignment}: expected KEY=VALUE, such as masks=[0.6,0.4].")

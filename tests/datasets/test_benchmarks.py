@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import pickle
@@ -11,6 +12,7 @@ import trimesh
 from pcmamba.datasets.episodes import episode_rows
 from pcmamba.datasets.prepared import open_set
 from pcmamba.datasets.sources import modelnet, scanobjectnn, shapenetpart
+from pcmamba.datasets.sources.pickles import load_arrays
 from pcmamba.errors import PcmError
 
 
@@ -147,6 +149,16 @@ def test_a_few_shot_file_cannot_run_code(pcm):
     new("in/5way_10shot/0.pkl").write_bytes(pickle.dumps({"train": Intruder()}))
     assert "it asks to run" in pcm("prepare", "modelnet-fewshot", "in").err
     assert not Path("ran").exists()
+
+
+@pytest.mark.parametrize("protocol", range(2, 6))
+def test_pickled_arrays_are_rebuilt_without_calling_numpy(protocol):
+    numbers = [np.arange(6, dtype=">f4").reshape(2, 3), np.arange(6).reshape(2, 3).T, np.int32(7)]
+    data = pickle.dumps([*numbers, np.array([None])], protocol)
+    *loaded, objects = load_arrays(io.BytesIO(data))
+    assert all(map(np.array_equal, map(np.asarray, loaded), numbers))
+    with pytest.raises(pickle.UnpicklingError, match="array of object"):
+        np.asarray(objects)
 
 
 def test_eth_holds_out_the_end_of_each_sequence_in_the_sensor_frame(pcm, cloud, samples):

@@ -1,12 +1,10 @@
-import contextlib
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from fuzzing import byte_edits, fuzz, with_bytes_edited, works_or_is_refused
 from hypothesis import strategies as st
 
-from pcmamba.datasets.sources.catalogue import read_catalogue
-from pcmamba.errors import PcmError
+from pcmamba.datasets.sources.catalogue import ScanFinder, read_catalogue
 
 EXPECTED = {"pit 1/a.xyz": ("arm", "007"), "pit 1/b.xyz": ("head", "7")}
 FORMS = {
@@ -96,10 +94,11 @@ def test_two_catalogues_are_refused(pcm, scans):
     assert "several catalogues (new.csv, old.csv)" in pcm("prepare", "terracotta", scans).err
 
 
-@given(st.lists(st.sampled_from([*',;\t"\n\r\0\\ 俑', "file", "label", "statue", "a.xyz"])))
-def test_any_text_gives_rows_or_a_clear_error(tmp_path_factory, words):
-    path = tmp_path_factory.getbasetemp() / "fuzzed.csv"
-    path.write_bytes(("file,label\n" + "".join(words)).encode())
-    with contextlib.suppress(PcmError):
-        listings = read_catalogue(path, "utf-8")
-        assert all(each.row > 1 and each.label == each.label.strip() for each in listings)
+@fuzz(200, form=st.sampled_from(list(FORMS)), edits=byte_edits)
+def test_a_mutated_catalogue_gives_rows_or_a_clear_error(scans, form, edits):
+    (file := scans / "list.csv").write_bytes(with_bytes_edited(FORMS[form].encode(), edits))
+    finder = ScanFinder(scans, [scans / name for name in EXPECTED])
+    with works_or_is_refused():
+        for each in read_catalogue(file, "utf-8") or ():
+            assert each.row > 1 and each.label == each.label.strip()
+            assert all(found.is_file() for found in finder.find(each.file))

@@ -2,7 +2,7 @@ import struct
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from fuzzing import byte_edits, fuzz, with_bytes_edited, works_or_is_refused
 from hypothesis import strategies as st
 
 from pcmamba.errors import PcmError
@@ -104,15 +104,9 @@ def test_writing_keeps_map_coordinates_faces_and_labels(tmp_path):
     assert np.array_equal(scan.labels, labels)
 
 
-@settings(max_examples=200)
-@given(
-    st.sampled_from(list(ENCODINGS)), st.integers(0, 400), st.integers(0, 4), st.binary(max_size=4)
-)
-def test_a_mutated_file_gives_a_sound_scan_or_a_clear_error(read, encoding, at, cut, new):
-    data = ply(encoding)
-    at = len(data) - 1 - at % len(data)
-    try:
-        scan = read(data[:at] + new + data[at + cut :])
-    except PcmError:
-        return
-    assert np.isfinite(scan.vertices[scan.faces]).all()
+@fuzz(200, encoding=st.sampled_from(list(ENCODINGS)), strips=st.booleans(), edits=byte_edits)
+def test_a_mutated_file_gives_a_sound_scan_or_a_clear_error(read, encoding, strips, edits):
+    data = ply(encoding, element="tristrips" if strips else "face")
+    with works_or_is_refused():
+        scan = read(with_bytes_edited(data, edits))
+        assert np.isfinite(scan.vertices[scan.faces]).all()

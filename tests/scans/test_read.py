@@ -161,7 +161,8 @@ def test_other_objects_are_refused(source):
 
 def test_finding_scans(tmp_path):
     wanted = ["b.xyz", "头部/a.obj", "头部/俑 01,a.PLY"]
-    for name in [*wanted, "._b.xyz", ".git/a.ply", "__MACOSX/a.ply", "a.jpg", "c.ply/notes.md"]:
+    clutter = ["._b.xyz", ".git/a.ply", "__MACOSX/a.ply", "a.jpg", "c.ply/notes.md"]
+    for name in [*wanted, *clutter, "prepared/set.json", "prepared/points.npy"]:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     assert find_scans(tmp_path) == [tmp_path / name for name in wanted]

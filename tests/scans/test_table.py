@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from fuzzing import byte_edits, fuzz, with_bytes_edited, works_or_is_refused
 from hypothesis import strategies as st
 
 from pcmamba.errors import PcmError
@@ -94,18 +94,8 @@ def test_line_numbers_carry_across_blocks(read, monkeypatch):
         read(text + "1 oops 3\n")
 
 
-@settings(max_examples=200)
-@given(
-    st.sampled_from(list(TABLES)),
-    st.integers(0, 200),
-    st.integers(0, 9),
-    st.text('019.,;-e"#x \t\n\r\0²', max_size=4),
-)
-def test_a_mutated_table_gives_finite_points_or_a_clear_error(read, form, at, cut, new):
-    text = TABLES[form]
-    at %= len(text)
-    try:
-        scan = read(text[:at] + new + text[at + cut :])
-    except PcmError:
-        return
-    assert np.isfinite(scan.vertices).all()
+@fuzz(200, form=st.sampled_from(list(TABLES)), edits=byte_edits)
+def test_a_mutated_table_gives_finite_points_or_a_clear_error(tmp_path, form, edits):
+    (file := tmp_path / "a.txt").write_bytes(with_bytes_edited(TABLES[form].encode(), edits))
+    with works_or_is_refused():
+        assert np.isfinite(read_scan(file).vertices).all()

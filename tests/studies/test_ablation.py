@@ -235,7 +235,7 @@ def test_the_command_lists_the_studies(pcm):
 
 
 def test_a_diverging_variant_costs_only_its_own_row(pcm, data_dir):
-    variants = {"wild": {"set": {"lr": 1e30}}, "Köpfe|$": {"paper": {"modelnet40": 91.25}}}
+    variants = {"wild": {"set": {"lr": 1e30}}, "=Köpfe|$<": {"paper": {"modelnet40": 91.25}}}
     text = yaml.safe_dump({"variants": variants}, sort_keys=False)
     Path("own.yaml").write_text(text, encoding="utf-8")
     done = pcm(
@@ -249,10 +249,10 @@ def test_a_diverging_variant_costs_only_its_own_row(pcm, data_dir):
     assert (len(sound["scores"]), sound["paper"], sound["error"]) == (2, 0.9125, None)
 
     folder = Path(done.json["folder"])
-    line = rf"| Köpfe\|$ | {100 * sound['mean']:.2f} ± {100 * sound['std']:.2f} | 91.25 |"
+    line = rf"| =Köpfe\|$\< | {100 * sound['mean']:.2f} ± {100 * sound['std']:.2f} | 91.25 |"
     assert line in (folder / "results.md").read_text(encoding="utf-8")
     sheet = list(csv.DictReader((folder / "results.csv").read_text("utf-8-sig").splitlines()))
-    assert (sheet[1]["variant"], float(sheet[1]["mean"])) == ("Köpfe|$", sound["mean"])
+    assert (sheet[1]["variant"], float(sheet[1]["mean"])) == ("'=Köpfe|$<", sound["mean"])
     assert (folder / "results.png").read_bytes().startswith(b"\x89PNG")
 
 

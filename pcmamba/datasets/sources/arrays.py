@@ -10,15 +10,16 @@ import numpy as np
 
 from pcmamba.datasets.conversion import Conversion, Entry, Request
 from pcmamba.datasets.prepared import SPLITS, UNLABELLED, Split
-from pcmamba.datasets.sources.search import files_below, matching
+from pcmamba.datasets.sources.search import matching
 from pcmamba.datasets.sources.stacks import check_clouds, check_parts, cloud_scan, whole_numbers
 from pcmamba.datasets.splits import SplitRules
 from pcmamba.errors import PcmError
+from pcmamba.models.base import MOST_PARTS
+from pcmamba.scans.folders import files_below
 from pcmamba.scans.handling import InputHandling
 
 MOST_POINTS = 2048
 MOST_CLASSES = 100_000
-MOST_PARTS = 256  # they are stored as bytes
 SYNONYMS = {"category": "labels", "category_names": "class_names"}
 KEYS = {"points", "labels", "class_names", "ids", "parts", "part_offsets", "split", "fold"}
 

@@ -7,10 +7,11 @@ from pathlib import Path
 from pcmamba.datasets.conversion import Conversion, Entry, Request, Skipped
 from pcmamba.datasets.prepared import Split
 from pcmamba.datasets.sources.catalogue import Listing, ScanFinder, folded, read_catalogue
-from pcmamba.datasets.sources.search import files_below, inside_wrappers, matching
+from pcmamba.datasets.sources.search import inside_wrappers, matching
 from pcmamba.datasets.splits import SplitRules
 from pcmamba.errors import PcmError
 from pcmamba.progress import log
+from pcmamba.scans.folders import files_below
 from pcmamba.scans.handling import FRAGMENT_HANDLING, InputHandling
 from pcmamba.scans.read import SCAN_SUFFIXES, read_scan
 

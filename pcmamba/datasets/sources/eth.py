@@ -8,9 +8,9 @@ from pathlib import Path
 
 from pcmamba.datasets.conversion import Conversion, Entry, Request
 from pcmamba.datasets.prepared import Split
-from pcmamba.datasets.sources.search import files_below
 from pcmamba.datasets.splits import SHARES, SplitRules
 from pcmamba.progress import log
+from pcmamba.scans.folders import files_below
 from pcmamba.scans.handling import InputHandling
 from pcmamba.scans.read import read_scan
 

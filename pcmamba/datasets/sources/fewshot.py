@@ -1,10 +1,8 @@
 """The official few-shot folds of ModelNet40, which are pickles."""
 
-import pickle
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -12,28 +10,14 @@ from pcmamba.datasets.conversion import Conversion, Entry, Request
 from pcmamba.datasets.episodes import EPISODE_TAG, TEST_SHAPES, episode_name
 from pcmamba.datasets.prepared import Split
 from pcmamba.datasets.sources.modelnet import CLASSES, HALVES, HANDLING
-from pcmamba.datasets.sources.search import files_below, matching
+from pcmamba.datasets.sources.pickles import load_arrays
+from pcmamba.datasets.sources.search import matching
 from pcmamba.datasets.sources.stacks import check_clouds, cloud_scan, whole_numbers
 from pcmamba.datasets.splits import SplitRules
 from pcmamba.errors import PcmError
+from pcmamba.scans.folders import files_below
 
 OFFICIAL = {"train": 4500, "test": 6000}  # ten folds each of 5 and 10 ways, 10 and 20 shots
-NUMPY_GLOBALS = {
-    ("numpy", "ndarray"),
-    ("numpy", "dtype"),
-    ("numpy._core.multiarray", "_reconstruct"),
-    ("numpy._core.multiarray", "scalar"),
-    ("numpy._core.numeric", "_frombuffer"),
-    ("_codecs", "encode"),  # how protocol 2 spells bytes
-}
-
-
-class _ArraysOnly(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        module = module.replace("numpy.core.", "numpy._core.")  # as numpy 1 wrote it
-        if (module, name) not in NUMPY_GLOBALS:
-            raise pickle.UnpicklingError(f"it asks to run {module}.{name}")
-        return super().find_class(module, name)
 
 
 def convert(request: Request) -> Conversion:
@@ -66,13 +50,13 @@ def _entries(file: Path, episode: str) -> Iterator[Entry]:
             )
 
 
-def _load(file: Path) -> dict[Split, list[tuple[np.ndarray, Any]]]:
+def _load(file: Path) -> dict[Split, list[tuple[np.ndarray, np.ndarray]]]:
     """Each shape is stored as (points, label within the episode, ModelNet40 label)."""
     with file.open("rb") as opened:
         try:
-            fold = _ArraysOnly(opened).load()
+            fold = load_arrays(opened)
             return {
-                half: [(np.asarray(points), label) for points, _, label in fold[half]]
+                half: [(np.asarray(points), np.asarray(label)) for points, _, label in fold[half]]
                 for half in HALVES
             }
         except Exception as error:  # a damaged pickle can raise nearly anything

@@ -10,8 +10,9 @@ from pcmamba.datasets.breaking.figures import synthetic_figure
 from pcmamba.datasets.breaking.pieces import CLASSES, break_figure
 from pcmamba.datasets.clouds import content_hash
 from pcmamba.datasets.conversion import Conversion, Entry, Request
-from pcmamba.datasets.sources.search import files_below, inside_wrappers, matching
+from pcmamba.datasets.sources.search import inside_wrappers, matching
 from pcmamba.datasets.splits import SplitRules
+from pcmamba.scans.folders import files_below
 from pcmamba.scans.handling import FRAGMENT_HANDLING
 from pcmamba.scans.read import read_scan
 from pcmamba.scans.scan import Scan

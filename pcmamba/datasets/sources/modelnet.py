@@ -5,10 +5,11 @@ from pathlib import Path
 
 from pcmamba.datasets.conversion import Conversion, Entry, Request
 from pcmamba.datasets.prepared import Split
-from pcmamba.datasets.sources.search import files_below, listed_names, matching
+from pcmamba.datasets.sources.search import listed_names, matching
 from pcmamba.datasets.sources.stacks import hdf5_entries, ply_data_files
 from pcmamba.datasets.splits import PUBLISHED
 from pcmamba.errors import PcmError
+from pcmamba.scans.folders import files_below
 from pcmamba.scans.handling import InputHandling
 from pcmamba.scans.read import read_scan
 

@@ -4,9 +4,10 @@ from pathlib import Path
 
 from pcmamba.datasets.conversion import Conversion, Request
 from pcmamba.datasets.prepared import Split
-from pcmamba.datasets.sources.search import files_below, matching
+from pcmamba.datasets.sources.search import matching
 from pcmamba.datasets.sources.stacks import hdf5_entries
 from pcmamba.datasets.splits import PUBLISHED
+from pcmamba.scans.folders import files_below
 from pcmamba.scans.handling import InputHandling
 
 CLASSES = (  # noqa: SIM905

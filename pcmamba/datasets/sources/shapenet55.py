@@ -4,8 +4,9 @@ from functools import partial
 
 from pcmamba.datasets.conversion import Conversion, Entry, Request
 from pcmamba.datasets.prepared import Split
-from pcmamba.datasets.sources.search import files_below, listed_names, matching
+from pcmamba.datasets.sources.search import listed_names, matching
 from pcmamba.datasets.splits import PUBLISHED
+from pcmamba.scans.folders import files_below
 from pcmamba.scans.handling import InputHandling
 from pcmamba.scans.read import read_scan
 

@@ -10,10 +10,11 @@ import numpy as np
 
 from pcmamba.datasets.conversion import Conversion, Entry, Request
 from pcmamba.datasets.prepared import SPLITS, Split
-from pcmamba.datasets.sources.search import files_below, matching
+from pcmamba.datasets.sources.search import matching
 from pcmamba.datasets.sources.stacks import check_parts, cloud_scan, hdf5_entries, ply_data_files
 from pcmamba.datasets.splits import PUBLISHED
 from pcmamba.errors import PcmError
+from pcmamba.scans.folders import files_below
 from pcmamba.scans.handling import InputHandling
 from pcmamba.scans.scan import Scan
 

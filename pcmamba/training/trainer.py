@@ -11,13 +11,13 @@ from pcmamba import __version__
 from pcmamba.datasets.prepared import PreparedSet, data_folder, open_set
 from pcmamba.models.file import ModelCard, write_tensors
 from pcmamba.presets import read_preset
-from pcmamba.progress import log
+from pcmamba.progress import duration, log
 from pcmamba.records import Record
 from pcmamba.training import cluster
 from pcmamba.training.data import Selection
 from pcmamba.training.fit_calibration import fit_calibration
 from pcmamba.training.gallery import write_gallery
-from pcmamba.training.loop import Loop, Position, duration
+from pcmamba.training.loop import Loop, Position
 from pcmamba.training.run import Outcome, Plan, Run, Seen, claim_run
 from pcmamba.training.settings import Settings
 from pcmamba.training.start import load_start
@@ -102,7 +102,10 @@ def train(
             _introduce(plan, task, run, origin, loop)
             end = loop.train(run, lambda seconds: _estimate(plan, seconds))
             if isinstance(task, ClassTask) and plan.settings.task == "classes":
-                _finish_classifier(run, task, card)
+                card = _calibrated(card, task)
+                write_gallery(run.gallery_file, task)
+            if cluster.is_writer():
+                write_tensors(run.model_file, task.network.state_dict(), card)
             outcome = Outcome(epochs=len(end.history), seconds=end.seconds, metrics=_metrics(end))
             run.write(outcome)
             cluster.from_everyone(None)  # the files are whole before anyone reads them
@@ -139,15 +142,12 @@ def _estimate(plan: Plan, seconds: float) -> None:
         log.info(f"`{small}` has the same mechanisms and trains in a small part of that time.")
 
 
-def _finish_classifier(run: Run, task: ClassTask, card: ModelCard) -> None:
-    val = task.selection.val
-    if len(val):
-        logits, labels = task.outputs(val, "Calibrating")[0], task.selection.labels[val]
-        calibration = fit_calibration(logits, labels, task.settings.foreign > 0)
-        card = card.model_copy(update={"calibration": calibration})
-    write_gallery(run.gallery_file, task)
-    if cluster.is_writer():
-        write_tensors(run.model_file, task.network.state_dict(), card)
+def _calibrated(card: ModelCard, task: ClassTask) -> ModelCard:
+    if not len(val := task.selection.val):
+        return card
+    logits, labels = task.outputs(val, "Calibrating")[0], task.selection.labels[val]
+    calibration = fit_calibration(logits, labels, task.settings.foreign > 0)
+    return card.model_copy(update={"calibration": calibration})
 
 
 def _metrics(end: Position) -> dict[str, Any]:
