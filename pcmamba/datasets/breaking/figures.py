@@ -15,8 +15,8 @@ from pcmamba.datasets.breaking.posing import (
     random_pose,
     skinned,
 )
-from pcmamba.datasets.breaking.remeshing import fused
-from pcmamba.datasets.breaking.shaping import bone_stretches, shaped, simplified
+from pcmamba.datasets.breaking.remeshing import coarsened, fused
+from pcmamba.datasets.breaking.shaping import bone_stretches, shaped, simplified, stylised
 from pcmamba.scans.scan import Scan
 
 # While a figure is built, its right limbs carry their class plus RIGHT.
@@ -28,6 +28,8 @@ def synthetic_figure(rng: Generator) -> Scan:
     kit = load_kit()
     lifelike = rng.random() < 0.5  # the others are freer in build and heavier in dress
     rest, joints = shaped(kit, lifelike, rng)
+    if rng.random() < (0.1 if lifelike else 0.5):
+        rest = stylised(kit, rest, joints, rng)
     rest = dressed(kit, simplified(kit, rest, rng), lifelike, rng)
     stance = choose(LEGS, rng)
     stretches = bone_stretches(kit, lifelike, rng)
@@ -48,7 +50,9 @@ def synthetic_figure(rng: Generator) -> Scan:
             layers.append((placed, np.full(len(placed.vertices), region)))
         if not lifelike and rng.random() < (0.4 if stance == "standing" else 0.15):
             layers.append(_robe(kit, mesh.vertices, rng))
-        mesh, regions = _fuse(layers, log_uniform(rng, 0.008, 0.012 if lifelike else 0.018))
+        mesh, regions = _fuse(layers, log_uniform(rng, 0.008, 0.013 if lifelike else 0.02))
+    if rng.random() < 0.25:
+        mesh, regions = coarsened(mesh, regions, log_uniform(rng, 0.014, 0.034))
     warp = Waves(rng, rng.uniform(0.6, 1.5), rng.uniform(0, 0.007 if lifelike else 0.014))
     vertices = (mesh.vertices + warp(mesh.vertices)) * rng.lognormal(0, 0.035, 3)
     faces = mesh.faces

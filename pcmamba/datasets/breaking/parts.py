@@ -1,5 +1,6 @@
 """Take a labelled figure apart, and describe each part by samples that are quick to cut."""
 
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -40,6 +41,20 @@ class MeshPart(Part):
         self.area, self._face_normals = float(areas.sum()), unit(vectors)
         self._sampled = draw(areas, samples, rng)
         super().__init__(points_on(self.mesh, self._sampled, rng))
+
+    def sparse(self, count: float, rng: Generator) -> "MeshPart":
+        """The same part with about `count` points, spread like the vertices of a coarse mesh."""
+        spacing = (self.area / count) ** 0.5
+        uneven = Waves(rng, 12 * spacing, rng.uniform(0, 1.2) * spacing, 1)
+        places = (self.points + uneven(self.points)) / (1.2 * spacing)
+        central_first = np.argsort(lengths(places % 1 - 0.5))
+        cells = np.floor(places[central_first]) @ [1, 2**12, 2**24]
+        kept = np.sort(central_first[np.unique(cells, return_index=True)[1]])
+        thinned = copy(self)
+        thinned.normals, thinned.points = self.normals[kept], self.points[kept]
+        thinned._grid, thinned._outward_share = self._grid, self._outward_share
+        thinned.lids = self.lids[: len(self.lids) * len(kept) // len(self.points)]
+        return thinned
 
     @cached_property
     def _border(self) -> tuple[np.ndarray, np.ndarray]:

@@ -15,6 +15,7 @@ from pcmamba.scans.scan import Scan
 CLASSES = ["arm", "body", "head", "leg"]
 SIZES = {"whole": 0.24, "half": 0.3, "quarter": 0.35, "eighth": 0.11}  # and their shares
 KINDS = {"patch": 0.38, "shell": 0.42, "solid": 0.2}
+SPARSE = 0.2  # the share of pieces that are only the vertices of a coarse mesh
 SMALLEST = 200  # points; a sparse cloud is not cut into pieces with fewer
 
 
@@ -80,6 +81,8 @@ def _surface(
     rough = rng.random() < (0.85 if kind == "solid" else 0.4)
     cell = random_cell(part.points, halvings, rough, rng)
     samples = POINTS * 2**halvings
+    if isinstance(part, MeshPart) and rng.random() < SPARSE:
+        part = part.sparse(log_uniform(rng, 130, 900) * 2**halvings, rng)
     if kind == "patch" or not isinstance(part, MeshPart):
         return patch(part, cell, samples)
     if kind == "solid":

@@ -79,7 +79,7 @@ def _arm(kit: Kit, posture: str, least_lift: float, rng: Generator) -> Turns:
         "clavicle": shrug,
         "upperarm": shrug.T @ swing(upper, direction) @ rotation(upper, twist),
         "lowerarm": rotation(np.cross(upper, lower), bend - rest_bend) @ roll,
-        "hand": roll @ rotation(rng.normal(size=3), rng.normal(0, 14)),
+        "hand": roll @ rotation(rng.normal(size=3), rng.normal(0, rng.choice([12, 12, 32]))),
     }
 
 

@@ -1,7 +1,4 @@
-"""Re-mesh overlapping closed surfaces as one skin, as a scanner or a sculptor would give it.
-
-Hidden surfaces vanish, limbs that touch fuse, and detail finer than a cell is lost.
-"""
+"""Re-mesh a figure on a grid, as a scanner, a sculptor or a modeller would give it."""
 
 import numpy as np
 
@@ -10,7 +7,18 @@ from pcmamba.datasets.breaking.geometry import Mesh
 MARGIN = 3  # empty cells round the figure
 
 
+def coarsened(mesh: Mesh, regions: np.ndarray, cell: float) -> tuple[Mesh, np.ndarray]:
+    """A mesh of few, flat faces: the vertices of one region in one cell become one."""
+    keys = np.floor((mesh.vertices - mesh.vertices.min(0)) / cell) @ [2**4, 2**14, 2**24] + regions
+    _, first, merged = np.unique(keys, return_index=True, return_inverse=True)
+    sums = [np.bincount(merged, column) for column in mesh.vertices.T]
+    faces = merged[mesh.faces]
+    faces = faces[(faces != np.roll(faces, 1, 1)).all(1)]
+    return Mesh(np.stack(sums, 1) / np.bincount(merged)[:, None], faces), regions[first]
+
+
 def fused(mesh: Mesh, cell: float) -> Mesh:
+    """One skin: hidden surfaces vanish, limbs that touch fuse, and finer detail is lost."""
     origin = mesh.vertices.min(0) - MARGIN * cell
     in_cells = Mesh((mesh.vertices - origin).astype(float) / cell, mesh.faces)
     filled = _filled(in_cells)

@@ -3,11 +3,12 @@
 import numpy as np
 from numpy.random import Generator
 
-from pcmamba.datasets.breaking.geometry import lengths
+from pcmamba.datasets.breaking.geometry import lengths, log_uniform, unit
 from pcmamba.datasets.breaking.kit import HEAD, Kit
 
 FINGERS = ("index", "middle", "ring", "pinky")
 HAND = ("hand", "thumb", *FINGERS)
+LIMB_BONES = {"upperarm": "lowerarm", "lowerarm": "hand", "thigh": "calf", "calf": "foot"}
 
 
 def shaped(kit: Kit, lifelike: bool, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -46,6 +47,10 @@ def bone_stretches(kit: Kit, lifelike: bool, rng: Generator) -> np.ndarray:
         length[kit.named(*bones)] *= rng.lognormal(0, spread * 0.8)
         girth[kit.named(*bones)] *= rng.lognormal(0.02, spread)
     girth[kit.named(*HAND)] *= rng.uniform(1, 1.2)
+    for extremity in () if lifelike else (HAND, ("foot", "ball")):
+        size = log_uniform(rng, 0.8, 1.35)
+        length[kit.named(*extremity)] *= size
+        girth[kit.named(*extremity)] *= size
     for bone in (*arms, *legs):
         girth[kit.named(bone)] *= rng.lognormal(0.01, spread / 2)
     head = rng.lognormal(0, spread)
@@ -61,6 +66,27 @@ def bone_stretches(kit: Kit, lifelike: bool, rng: Generator) -> np.ndarray:
     return length[:, None, None] * along + girth[:, None, None] * (np.eye(3) - along)
 
 
+def stylised(kit: Kit, vertices: np.ndarray, joints: np.ndarray, rng: Generator) -> np.ndarray:
+    """Trade the limbs' anatomy for tapering, bulging tubes, as on a doll or an archaic statue."""
+    amount, moved = rng.uniform(0.4, 1), vertices.copy()
+    for bone, end in LIMB_BONES.items():
+        taper, bulge = rng.uniform(0, 0.5), rng.uniform(-0.1, 0.45)
+        for side in ("_l", "_r"):
+            start, stop = joints[kit.joint[bone + side]], joints[kit.joint[end + side]]
+            weights = kit.skin[:, kit.joint[bone + side]]
+            own = np.flatnonzero(weights > 0.01)
+            axis, offsets = stop - start, vertices[own] - start
+            along = offsets @ axis / (axis @ axis)
+            radial = offsets - along[:, None] * axis
+            radius, along = lengths(radial), along.clip(0, 1)
+            profile = (1 + taper * (0.5 - along)) * (1 + bulge * (np.sin(np.pi * along) - 0.6))
+            wanted = np.average(radius, weights=weights[own]) * profile
+            # The hip and the shoulder keep their place on the trunk.
+            share = amount * weights[own] * (radius < 1.6 * wanted)
+            moved[own] += (share * (wanted - radius))[:, None] * unit(radial)
+    return kit.smoothed(moved, rng.integers(1, 6), kit.labels != HEAD)
+
+
 def simplified(kit: Kit, vertices: np.ndarray, rng: Generator) -> np.ndarray:
     """Wear away the face and toes, and thicken the fingers, each some of the time."""
     if rng.random() < 0.25:
@@ -69,6 +95,10 @@ def simplified(kit: Kit, vertices: np.ndarray, rng: Generator) -> np.ndarray:
         vertices = kit.smoothed(vertices, rng.integers(5, 30), kit.vertices[:, 1] < 0.05)
     fingers = kit.skin[:, kit.named("thumb", *FINGERS)].sum(1)
     swelling = fingers * rng.uniform(0.0005, 0.005)
+    if rng.random() < 0.15:  # a hand like a paddle, with its fingers barely marked
+        hands = kit.skin[:, kit.named(*HAND)].sum(1)
+        vertices = kit.smoothed(vertices, rng.integers(5, 40), hands > 0.5)
+        swelling = swelling + hands * rng.uniform(0.002, 0.008)
     # Faces differ by more than the kit's shapes allow.
     for centre in ([0, 1.51, 0.16], [0, 1.45, 0.13], [0.03, 1.57, 0.14], [0.08, 1.53, 0.04]):
         nearness = np.exp(-((lengths(kit.folded - centre) / 0.03) ** 2))

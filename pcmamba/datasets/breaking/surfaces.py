@@ -67,9 +67,4 @@ def scanned(points: np.ndarray, rng: Generator) -> np.ndarray:
         points += (
             rng.standard_normal(points.shape, np.float32) * reach * log_uniform(rng, 0.002, 0.015)
         )
-    if rng.random() < 0.06:  # only the vertices of a coarse mesh
-        cells = np.floor(points / (reach * rng.uniform(0.09, 0.17))) @ [1, 2**10, 2**20]
-        first = np.unique(cells, return_index=True)[1]
-        if len(first) >= 200:
-            points = points[first]
     return points
