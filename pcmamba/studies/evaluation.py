@@ -13,7 +13,7 @@ from pcmamba import ops
 from pcmamba.datasets.augment import Augmentation, augment
 from pcmamba.datasets.episodes import EPISODE_TAG
 from pcmamba.datasets.prepared import Sample
-from pcmamba.errors import UsageError
+from pcmamba.errors import PcmError, UsageError
 from pcmamba.models.base import PointClassifier
 from pcmamba.models.calibration import Verdict, familiarity, probabilities
 from pcmamba.records import Record
@@ -107,7 +107,13 @@ def evaluate(
 
 def class_logits(trial: Trial, clouds: Tensor) -> np.ndarray:
     """(batch, passes, classes)."""
-    return class_scores(cast(PointClassifier, trial.stored.network), clouds, trial.principal)[0]
+    logits = class_scores(cast(PointClassifier, trial.stored.network), clouds, trial.principal)[0]
+    if not np.isfinite(logits).all():
+        raise PcmError(
+            f"{trial.prepared.path}: its scores from {trial.stored.path} are not finite, so one of "
+            "the two is damaged. Prepare the set again."
+        )
+    return logits
 
 
 def _evaluate_classes(trial: Trial, votes: int) -> Evaluation:
