@@ -38,7 +38,8 @@ def pcm(tmp_path, monkeypatch, capsys):
     from pcmamba.cli.main import main
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("PCM_DATA", raising=False)
+    for name in ("PCM_DATA", "DISPLAY", "WAYLAND_DISPLAY"):  # every picture is drawn without one
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("COLUMNS", "200")
 
     def run(*arguments):

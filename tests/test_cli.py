@@ -25,6 +25,22 @@ def test_version_names_the_device_and_the_back_end(pcm):
     assert words.startswith("pcmamba 0.") and "device" in words and "back end" in words
 
 
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("pcm fine", ["finetune"]),
+        ("pcm prepare terr", ["terracotta"]),
+        ("pcm finetune mlg", ["mlgtm", "mlgtm-small"]),
+        ("pcm finetune mlgtm --preset obj", ["obj-bg", "obj-only"]),
+    ],
+)
+def test_shell_completion(pcm, monkeypatch, typed, offered):
+    monkeypatch.setenv("_PCM_COMPLETE", "complete_bash")
+    monkeypatch.setenv("COMP_WORDS", typed)
+    monkeypatch.setenv("COMP_CWORD", str(typed.count(" ")))
+    assert pcm().out.split() == offered
+
+
 def test_a_name_that_the_stream_cannot_encode(tmp_path):
     command = [sys.executable, "-m", "pcmamba", "classify", "俑.ply"]
     narrow = os.environ | {"PYTHONIOENCODING": "cp1252"}

@@ -18,13 +18,24 @@ def command(
         Argument(
             metavar="[STUDY]",
             help=f"{', '.join(preset_names('studies'))}, or a YAML file. Leave it out for a list.",
+            autocompletion=options.completing(preset_names("studies")),
         ),
     ] = None,
     model: Annotated[
-        str | None, Option(help="Such as manbo-small or mlgtm-small.", show_default="the paper's")
+        str | None,
+        Option(
+            help="Such as manbo-small or mlgtm-small.",
+            show_default="the paper's",
+            autocompletion=options.completing(options.MODELS),
+        ),
     ] = None,
     preset: Annotated[
-        str | None, Option(help="As for `pcm finetune`.", show_default="the paper's")
+        str | None,
+        Option(
+            help="As for `pcm finetune`.",
+            show_default="the paper's",
+            autocompletion=options.completing(options.PRESETS),
+        ),
     ] = None,
     data: options.Data = None,
     seeds: Annotated[

@@ -7,7 +7,6 @@ from typer import Option
 
 from pcmamba.cli import options
 from pcmamba.cli.launch import spread_over
-from pcmamba.presets import preset_names
 from pcmamba.report import console
 
 EXAMPLE = "pcm finetune mlgtm-small --preset terracotta --set epochs=10"
@@ -15,7 +14,13 @@ EXAMPLE = "pcm finetune mlgtm-small --preset terracotta --set epochs=10"
 
 def command(
     model: options.Model,
-    preset: Annotated[str, Option(help=f"{', '.join(preset_names('data'))}, or a YAML file.")],
+    preset: Annotated[
+        str,
+        Option(
+            help=f"{', '.join(options.PRESETS)}, or a YAML file.",
+            autocompletion=options.completing(options.PRESETS),
+        ),
+    ],
     data: options.Data = None,
     start: options.Start = None,
     protocol: Annotated[

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +8,13 @@ from typer import Argument, Option
 
 from pcmamba.presets import preset_names
 
+
+def completing(names: Iterable[str]) -> Callable[[], list[str]]:
+    """For the shell's Tab key. Where no name fits, it falls back on files."""
+    return lambda: list(names)
+
+
+MODELS, PRESETS = preset_names("models"), preset_names("data")
 Json = Annotated[bool, Option("--json", help="Print one JSON document instead of tables.")]
 DataDir = Annotated[
     Path | None, Option(help="Where prepared sets live.", show_default="PCM_DATA, else ./data")
@@ -28,7 +36,7 @@ Overrides = Annotated[
 ]
 Model = Annotated[
     str,
-    Argument(metavar="MODEL", help=f"{', '.join(preset_names('models'))}."),
+    Argument(metavar="MODEL", help=f"{', '.join(MODELS)}.", autocompletion=completing(MODELS)),
 ]
 Start = Annotated[
     str | None,

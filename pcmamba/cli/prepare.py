@@ -25,7 +25,12 @@ PRESETS = {
 
 
 def command(
-    kind: Annotated[str, Argument(metavar="KIND", help=", ".join(KINDS) + ".")],
+    kind: Annotated[
+        str,
+        Argument(
+            metavar="KIND", help=", ".join(KINDS) + ".", autocompletion=options.completing(KINDS)
+        ),
+    ],
     source: Annotated[
         Path | None,
         Argument(metavar="SOURCE", help="A folder, a catalogue, an .npz, or a zip or tar archive."),

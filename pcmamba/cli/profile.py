@@ -5,7 +5,6 @@ from typing import Annotated
 from typer import Argument, Option
 
 from pcmamba.cli import options
-from pcmamba.presets import preset_names
 from pcmamba.report import console
 
 EXAMPLE = "pcm profile manbo point-mae --tokens 128..4096"
@@ -16,7 +15,8 @@ def command(
         list[str] | None,
         Argument(
             metavar="[MODEL]...",
-            help=f"{', '.join(preset_names('models'))}.",
+            help=f"{', '.join(options.MODELS)}.",
+            autocompletion=options.completing(options.MODELS),
             show_default="manbo and point-mae",
         ),
     ] = None,

@@ -77,6 +77,10 @@ class ManboSettings(Architecture):
     def segmenter(self, categories: int, parts: int) -> nn.Module:
         return ManboSegmenter(self, categories, parts)
 
+    def priorities(self, attention: Tensor, centres: Tensor) -> Tensor:
+        measure = entropy_priority if self.priority == "entropy" else gini_priority
+        return smooth_priority(measure(attention), centres, self.priority_smoothing)
+
     def stack(self, depth: int) -> MambaStack:
         rates = [
             self.drop_path * (layer / max(depth - 1, 1) if self.rising_drop_path else 1)
@@ -117,8 +121,7 @@ class Manbo(Backbone):
         features, attention, priority = max_over_rows(per_point), None, None
         if self.lmga:
             features, attention = self.lmga(features, per_point, offsets)
-            score = entropy_priority if settings.priority == "entropy" else gini_priority
-            priority = smooth_priority(score(attention), centres, settings.priority_smoothing)
+            priority = settings.priorities(attention, centres)
         orders = two_orders(settings.order, centres, priority, self.training)
         return Tokens(centres, offsets, features, attention, priority, orders)
 

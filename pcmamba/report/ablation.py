@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from pcmamba.progress import duration
 from pcmamba.report import console
@@ -132,7 +133,7 @@ def _markdown(result: Ablation) -> str:
 
 def _csv(result: Ablation) -> str:
     """Scores are fractions, as in the JSON."""
-    rows = [
+    rows: list[dict[str, Any]] = [
         row.model_dump(exclude={"measures"})
         | {"scores": " ".join(map(str, row.scores)), "runs": "; ".join(row.runs), **row.measures}
         for row in result.rows

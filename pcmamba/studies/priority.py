@@ -8,10 +8,7 @@ from torch import Tensor
 
 from pcmamba.models.manbo import Manbo, ManboSettings
 from pcmamba.models.ordering import (
-    entropy_priority,
-    gini_priority,
     priority_groups,
-    smooth_priority,
 )
 from pcmamba.studies.trial import Trial
 from pcmamba.training.predict import Arrays, device_of, over_batches
@@ -66,8 +63,7 @@ def analyse_priority(
         ).item(),
     }
     for name, rival in rivals.items():
-        measure = entropy_priority if rival.priority == "entropy" else gini_priority
-        other = smooth_priority(measure(attention), centres, rival.priority_smoothing)
+        other = rival.priorities(attention, centres)
         findings[f"{name}: share of patches regrouped"] = regrouped_share(priority, other)
         findings[f"{name}: rank correlation"] = rank_correlation(priority, other)
 

@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 from numpy.random import default_rng
 
 from pcmamba.datasets.breaking.cuts import random_cell
-from pcmamba.datasets.breaking.geometry import Mesh, join, lengths
+from pcmamba.datasets.breaking.geometry import Mesh, join
 from pcmamba.datasets.breaking.parts import MeshPart, cloud_parts, mesh_parts, welded
 from pcmamba.datasets.breaking.pieces import KINDS, SIZES, break_figure
 from pcmamba.datasets.breaking.surfaces import shell, solid
 from pcmamba.errors import PcmError
+from pcmamba.scans.sampling import lengths
 from pcmamba.scans.scan import Scan
 
 SPHERE = trimesh.creation.icosphere(3)

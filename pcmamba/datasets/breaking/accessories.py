@@ -71,10 +71,10 @@ def _hair(rng: Generator) -> Iterator[Mesh]:
     if rng.random() < 0.18:  # a full beard
         yield ball.placed(between([0.3, 0.4, 0.25], [0.8, 0.95, 0.55]), [0, -1.05, 0.5])
     if rng.random() < 0.15:  # locks, a wreath or a wig: anything but the face may be hidden
-        size = between(0.2, 0.6)
-        for place in unit(rng.normal(size=(int(between(1, 5) / size), 3))):
+        lock = between(0.2, 0.6)
+        for place in unit(rng.normal(size=(int(between(1, 5) / lock), 3))):
             if place[2] < 0.3 or place[1] > 0.6:
-                yield ball.placed(size * between(0.6, 1.3, 3), place * between(0.8, 1.1))
+                yield ball.placed(lock * between(0.6, 1.3, 3), place * between(0.8, 1.1))
 
 
 def _hat(rng: Generator) -> Iterator[Mesh]:

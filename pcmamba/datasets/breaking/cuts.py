@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
-from pcmamba.datasets.breaking.geometry import Waves, lengths, log_uniform, principal_axes, unit
+from pcmamba.datasets.breaking.geometry import Waves, log_uniform, principal_axes, unit
+from pcmamba.scans.sampling import lengths
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,9 @@ Regions are given in the template's coordinates, so they fit every shape.
 import numpy as np
 from numpy.random import Generator
 
-from pcmamba.datasets.breaking.geometry import Waves, lengths, log_uniform, ramp, unit
+from pcmamba.datasets.breaking.geometry import Waves, log_uniform, ramp, unit
 from pcmamba.datasets.breaking.kit import ARM, BODY, HEAD, Kit
+from pcmamba.scans.sampling import lengths
 
 
 def dressed(kit: Kit, vertices: np.ndarray, lifelike: bool, rng: Generator) -> np.ndarray:

@@ -17,7 +17,6 @@ from pcmamba.datasets.breaking.geometry import (
     face_vectors,
     join,
     lathe,
-    lengths,
     loft,
     log_uniform,
     outline,
@@ -27,6 +26,7 @@ from pcmamba.datasets.breaking.geometry import (
 )
 from pcmamba.datasets.breaking.parts import MeshPart
 from pcmamba.datasets.breaking.surfaces import POINTS, patch, scanned, solid
+from pcmamba.scans.sampling import lengths
 from pcmamba.scans.scan import Scan
 
 # All reach from -1 to 1 along each axis.

@@ -7,6 +7,8 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import ArrayLike
 
+from pcmamba.scans.sampling import lengths
+
 X, Y, Z = np.eye(3)
 
 
@@ -59,10 +61,6 @@ def blob(squareness: float = 2) -> Mesh:
     power = 2 / squareness
     heights = np.sign(angle) * np.abs(np.sin(angle)) ** power
     return lathe(np.cos(angle) ** power, heights, 20, squareness)
-
-
-def lengths(vectors: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.einsum("...i,...i", vectors, vectors))
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:

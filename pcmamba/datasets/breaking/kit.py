@@ -5,7 +5,8 @@ from importlib.resources import files
 
 import numpy as np
 
-from pcmamba.datasets.breaking.geometry import Mesh, components, face_vectors, lengths, unit
+from pcmamba.datasets.breaking.geometry import Mesh, components, face_vectors, unit
+from pcmamba.scans.sampling import lengths
 
 ARM, BODY, HEAD, LEG = range(4)
 

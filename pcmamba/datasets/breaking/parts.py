@@ -12,12 +12,12 @@ from pcmamba.datasets.breaking.geometry import (
     components,
     draw,
     face_vectors,
-    lengths,
     points_on,
     principal_axes,
     unit,
 )
 from pcmamba.datasets.breaking.kit import ARM, LEG
+from pcmamba.scans.sampling import lengths
 
 SAMPLES = 14_000  # per part
 CRUMB = 0.25  # a stretch of limb under this share of the largest one is left out

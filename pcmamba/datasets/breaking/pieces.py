@@ -6,10 +6,11 @@ import numpy as np
 from numpy.random import Generator
 
 from pcmamba.datasets.breaking.cuts import random_cell
-from pcmamba.datasets.breaking.geometry import Mesh, lengths, log_uniform
+from pcmamba.datasets.breaking.geometry import Mesh, log_uniform
 from pcmamba.datasets.breaking.parts import MeshPart, Part, cloud_parts, mesh_parts, welded
 from pcmamba.datasets.breaking.surfaces import POINTS, patch, scanned, shell, solid
 from pcmamba.errors import PcmError
+from pcmamba.scans.sampling import lengths
 from pcmamba.scans.scan import Scan
 
 CLASSES = ["arm", "body", "head", "leg"]

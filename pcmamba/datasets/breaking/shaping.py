@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.random import Generator
 
-from pcmamba.datasets.breaking.geometry import lengths, log_uniform, unit
+from pcmamba.datasets.breaking.geometry import log_uniform, unit
 from pcmamba.datasets.breaking.kit import HEAD, Kit
+from pcmamba.scans.sampling import lengths
 
 FINGERS = ("index", "middle", "ring", "pinky")
 HAND = ("hand", "thumb", *FINGERS)

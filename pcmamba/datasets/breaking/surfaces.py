@@ -4,8 +4,9 @@ import numpy as np
 from numpy.random import Generator
 
 from pcmamba.datasets.breaking.cuts import Cell
-from pcmamba.datasets.breaking.geometry import Waves, lengths, log_uniform, random_rotation
+from pcmamba.datasets.breaking.geometry import Waves, log_uniform, random_rotation
 from pcmamba.datasets.breaking.parts import MeshPart, Part
+from pcmamba.scans.sampling import lengths
 
 POINTS = 3500
 
