@@ -12,6 +12,7 @@ from pcmamba.datasets.breaking.kit import ARM, BODY, HEAD, LEG, load_kit
 from pcmamba.datasets.breaking.pieces import break_figure
 from pcmamba.datasets.breaking.posing import bone_transforms, skinned
 from pcmamba.datasets.breaking.remeshing import fused
+from pcmamba.scans.model_input import MIN_POINTS
 
 
 @settings(max_examples=12)
@@ -24,7 +25,7 @@ def test_a_figure_has_its_parts_in_order_and_breaks(seed):
     assert leg < body < head
     assert 0.8 < np.ptp(figure.vertices[:, 1]) < 3
     for piece in break_figure(figure, rng, 8):
-        assert len(piece.scan.vertices) >= 200
+        assert len(piece.scan.vertices) >= 2 * MIN_POINTS
         assert np.isfinite(piece.scan.vertices).all()
 
 

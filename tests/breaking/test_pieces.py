@@ -34,8 +34,9 @@ def test_pieces_are_balanced_over_the_classes_present_and_varied():
     assert Counter(piece.label for piece in pieces) == {0: 50, 1: 50, 2: 50}
     assert len({(piece.size, piece.kind) for piece in pieces}) == len(SIZES) * len(KINDS)
     for piece in pieces:
-        assert 0.4 < reach(piece) / 4**piece.label < 1.6
+        assert 0.4 < reach(piece) / 4**piece.label < 2  # the ball's diameter
     assert np.median([len(piece.scan.vertices) for piece in pieces]) > 3000
+    assert 0.1 < np.mean([len(piece.scan.vertices) < 1500 for piece in pieces]) < 0.3
 
 
 @pytest.mark.parametrize(("unit", "offset"), [(1e-6, 0), (1000, 0), (1, 5e6)])

@@ -47,6 +47,17 @@ def patch_language_once_a_launch(monkeypatch):
     monkeypatch.setattr(interpreter.InterpretedFunction, "run", run_afresh)
 
 
+def mend_loop_bounds(monkeypatch):
+    """Triton 3.6's interpreter calls int() on an array of one number, which numpy 2.4 refuses."""
+    from triton.runtime import interpreter
+
+    def patch(tensor, scope, first=interpreter._patch_lang_tensor):
+        first(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+    monkeypatch.setattr(interpreter, "_patch_lang_tensor", patch)
+
+
 @pytest.fixture
 def triton_device(request, monkeypatch):
     """Runs the test on the Triton kernels: on the last GPU, or else in Triton's interpreter."""
@@ -56,6 +67,7 @@ def triton_device(request, monkeypatch):
         if request.node.name.startswith(TOO_SLOW_TO_INTERPRET):
             pytest.skip("too slow in Triton's interpreter")
         patch_language_once_a_launch(monkeypatch)
+        mend_loop_bounds(monkeypatch)
         warnings.simplefilter("ignore", RuntimeWarning)  # numpy's, even about masked lanes
     with ops.use_backend("triton"):
         yield f"cuda:{gpus - 1}" if gpus else "cpu"
