@@ -30,7 +30,7 @@ class Position(Record):
     seconds: float = 0.0
     history: list[dict[str, float]] = []
     kept_epoch: int = 0
-    merit: float | None = None
+    merit: float | None = None  # the highest so far
 
 
 class Loop:
@@ -41,7 +41,7 @@ class Loop:
         self.batches = Batches(task.selection, task.settings, self.stepper.device)
         self.steps = task.settings.epochs * self.batches.steps
         self.at = Position()
-        self.kept: dict[str, Tensor] = {}  # the weights of the best epoch so far
+        self.kept: dict[str, Tensor] = {}  # the weights of `at.kept_epoch`
         self.sums: dict[str, Tensor] = {}  # of this epoch's losses
 
     def train(self, run: Run, on_estimate: Callable[[float], None]) -> Position:
@@ -97,9 +97,11 @@ class Loop:
         )
 
         self.at = self.at.model_copy(update={"history": [*self.at.history, row]})
-        if merit is None or self.at.merit is None or merit >= self.at.merit:
+        best = self.at.merit
+        if merit is None or best is None or merit >= best - self.task.noise(best):
             self.kept = {name: w.detach().clone() for name, w in self.network.state_dict().items()}
-            self.at = self.at.model_copy(update={"kept_epoch": epoch, "merit": merit})
+            best = max((each for each in (merit, best) if each is not None), default=None)
+            self.at = self.at.model_copy(update={"kept_epoch": epoch, "merit": best})
         figures = ", ".join(f"{name} {value:.4g}" for name, value in list(row.items())[1:])
         log.info(f"Epoch {epoch}/{self.task.settings.epochs}: {figures}")
 

@@ -36,8 +36,12 @@ class Task:
         raise NotImplementedError
 
     def merit(self, scores: dict[str, float]) -> float:
-        """The epoch with the most of it on validation data is kept."""
+        """On validation data, it decides which epoch is kept."""
         raise NotImplementedError
+
+    def noise(self, merit: float) -> float:
+        """A later epoch, which has settled further, may fall this far short and still be kept."""
+        return 0.0
 
     def _clouds(self, rows: np.ndarray) -> Tensor:
         return self.selection.clouds(rows, self.settings.points)
@@ -79,6 +83,9 @@ class ClassTask(Task):
 
     def merit(self, scores: dict[str, float]) -> float:
         return scores["mean_class_accuracy" if self.settings.balance else "overall_accuracy"]
+
+    def noise(self, merit: float) -> float:
+        return (merit * (1 - merit) / len(self.selection.val)) ** 0.5  # one standard error
 
 
 class PartTask(Task):

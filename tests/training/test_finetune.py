@@ -13,6 +13,7 @@ from pcmamba.models.file import load_model
 from pcmamba.training import loop
 from pcmamba.training.run import Run
 from pcmamba.training.step import Stepper
+from pcmamba.training.tasks import ClassTask
 
 
 def model_bytes(run):
@@ -76,6 +77,13 @@ def test_a_resumed_run_ends_on_the_same_weights(finetune, monkeypatch, stop, opt
     assert f"Resuming at step {stop}" in resumed.err
     assert model_bytes("broken") == model_bytes("whole")
     assert Run("broken").history == Run("whole").history
+
+
+def test_the_last_epoch_within_the_noise_of_the_best_is_kept(finetune, monkeypatch):
+    merits = iter([0.5, 0.8, 0.2, 0.6, 0.4])  # on three samples, the error of 0.8 is 0.23
+    monkeypatch.setattr(ClassTask, "merit", lambda *_: next(merits))
+    result = finetune(settings=["epochs=5", "min_steps=1"])
+    assert " 3 for validation" in result.err and result.json["metrics"]["epoch"] == 4
 
 
 def test_a_run_is_never_overwritten(finetune):

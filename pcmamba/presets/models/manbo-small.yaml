@@ -28,4 +28,5 @@ recipe:
   smoothing: 0.2
   augment: {scale: [0.85, 1.15], shift: 0}
 presets:
+  modelnet40: {epochs: 32}
   shapenetpart: {batch_size: 16, smoothing: 0.1, model.patches: 128}

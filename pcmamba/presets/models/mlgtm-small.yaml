@@ -2,7 +2,7 @@
 model:
   architecture: mlgtm
   points: [256, 128, 64, 32, 16]
-  widths: [32, 64, 96, 128, 192]
+  widths: [32, 64, 96, 128, 128]
   part_widths: [128, 96, 96, 96]
   neighbours: 12
   state: 8
@@ -28,12 +28,13 @@ presets:
     epochs: 10
     lr: 1.0e-3
     smoothing: 0.05
-    augment: {scale: [0.9, 1.1], jitter: 0.006}
+    augment: {scale: [0.9, 1.1], jitter: 0.006, warp: 0.04}
     model: {points: [192, 96, 48, 24, 12], dropout: 0.1}
   synthetic:
     <<: *fragments
     start: scratch
-    epochs: 5
-    lr: 5.0e-3
+    epochs: 9
+    batch_size: 64
+    lr: 6.0e-3
     warmup: 0.02
     augment.mirror: true  # not for a user's classes, which may tell left from right
