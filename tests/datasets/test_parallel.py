@@ -10,8 +10,9 @@ from pcmamba import parallel
 from pcmamba.errors import PcmError
 
 EAGER = """
-import json, os, time
+import json, os, signal, time
 from pcmamba import parallel
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
 parallel.TRIAL_SECONDS, parallel.WORKER_SECONDS, parallel.usable_cores = 0, 1e-12, lambda: 2
 """
 
