@@ -24,8 +24,7 @@ def list_files(paths: Paths) -> list[Path]:
     """
     files: list[Path] = []
     for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
-        found = find_scans(path) if is_folder(path) else []
-        files += [file for file in found if not _is_output(file)] or [path]
+        files += [file for file in find_scans(path) if not _is_output(file)] or [path]
     return list(dict.fromkeys(files))
 
 
