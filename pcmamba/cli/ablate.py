@@ -41,6 +41,10 @@ def command(
     seeds: Annotated[
         int | None, Option(min=1, help="Runs of each variant.", show_default="the study's")
     ] = None,
+    minutes: Annotated[
+        float | None,
+        Option(help="Equal time: each variant trains for the epochs that fit into this."),
+    ] = None,
     only: Annotated[
         list[str] | None, Option(metavar="VARIANT", help="Keep this variant. Repeatable.")
     ] = None,
@@ -82,6 +86,7 @@ def command(
         preset=preset,
         data=data,
         seeds=seeds,
+        minutes=minutes,
         only=only,
         settings=overrides,
         pretrain_settings=pretrain_overrides,

@@ -19,6 +19,7 @@ class Augmentation(Record):
     per_axis: bool = True
     shift: float = Field(0.0, ge=0)
     spin: bool = False  # about the up axis
+    turn: float = Field(0.0, ge=0, le=1)  # the share that is spun by whole right angles
     mirror: bool = False
     jitter: float = Field(0.0, ge=0)  # each cloud's noise has a deviation from 0 up to this
     warp: float = Field(0.0, ge=0)  # likewise, the height of long waves that bend the cloud
@@ -45,6 +46,9 @@ def augment(points: Tensor, settings: Augmentation, principal: bool = False) -> 
         return _another_principal_frame(points, settings.mirror)
     if settings.mirror:
         points[:, :, 0] *= uniform(-1, 1, 1).sign()
+    if settings.turn:
+        quarters = uniform(0, 4).floor() * (uniform(0, 1) < settings.turn)
+        points = rotated(points, 2, 0, quarters * (math.pi / 2))
     if settings.spin:
         points = rotated(points, 2, 0, uniform(0, 2 * math.pi))
     return points + uniform(-settings.shift, settings.shift, 1, 3)

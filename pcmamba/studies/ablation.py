@@ -14,8 +14,9 @@ from pcmamba.presets import merged, read_preset
 from pcmamba.progress import duration, log, quietly
 from pcmamba.storage import dump_record, sole_writer, write_text
 from pcmamba.studies.analysis import analyse
+from pcmamba.studies.budget import Budgets
 from pcmamba.studies.comparison import Ablation, Finding, RunCost, rows_of
-from pcmamba.studies.cost import estimate
+from pcmamba.studies.cost import Stopwatch, estimate
 from pcmamba.studies.features import require_clusters
 from pcmamba.studies.jobs import Job, Jobs, digest
 from pcmamba.studies.schedule import Attempt, Request, schedule
@@ -26,6 +27,7 @@ from pcmamba.training.settings import Overrides, as_mapping
 from pcmamba.training.trainer import LONG_SECONDS
 
 SCORED_SPLITS = ("test", "val")
+MOST_MINUTES = 100_000
 
 
 def ablate(
@@ -35,6 +37,7 @@ def ablate(
     preset: str | None = None,
     data: str | None = None,
     seeds: int | None = None,
+    minutes: float | None = None,
     only: Sequence[str] | None = None,
     settings: Overrides = None,
     pretrain_settings: Overrides = None,
@@ -47,8 +50,9 @@ def ablate(
 ) -> Ablation | list[Listed]:
     """Train and score a study's variants over seeds; without a study, list the shipped ones.
 
-    `settings` reach every run, and `pretrain_settings` the pre-trainings alone. Studies with the
-    same `out` share its runs, so the same call continues where it stopped.
+    `settings` reach every run, and `pretrain_settings` the pre-trainings alone. With `minutes`,
+    each variant trains for the epochs that fit into them. Studies with the same `out` share its
+    runs, so the same call continues where it stopped.
     """
     if study is None:
         return list_studies()
@@ -63,6 +67,12 @@ def ablate(
         raise UsageError(f"{home}: is a file. Give --out a folder.")
     changes = merged({"data": data} if data else {}, as_mapping(settings))
     changes = {"fallback_data": None} | changes if "data" in changes else changes
+    if minutes is not None and not 0 < minutes <= MOST_MINUTES:
+        raise UsageError(f"--minutes must be above 0 and at most {MOST_MINUTES:,}, not {minutes}.")
+    if minutes and "epochs" in changes:
+        raise UsageError(
+            "--minutes sets the epochs. For pre-trainings, use --set-pretrain epochs=N."
+        )
     request = Request(
         model,
         preset,
@@ -71,6 +81,7 @@ def ablate(
         only or (),
         changes,
         merged(as_mapping(pretrain_settings)),
+        minutes,
     )
     with ops.use_backend(backend):
         experiment = _Experiment(Path(study).stem, described, request, home, data_dir, device)
@@ -97,6 +108,10 @@ class _Experiment:
         self.device: torch.device = choose_device(device)
         self.jobs = Jobs(home / "runs", data_dir)
         self.attempts = schedule(study, request, self.jobs)
+        stopwatch, self.budgets = Stopwatch(self.device), None
+        if request.minutes:
+            self.budgets = Budgets(request.minutes, home / "budgets", self.jobs, stopwatch)
+            self.attempts = schedule(self.budgets.fitted(study, self.attempts), request, self.jobs)
         if study.analysis == "features":
             require_clusters(self.attempts, request.split)
         self.keys = [score_key(attempt, request.split, self.jobs) for attempt in self.attempts]
@@ -105,7 +120,7 @@ class _Experiment:
         self.scored: defaultdict[str, list[tuple[Attempt, Scores]]] = defaultdict(list)
         self.errors: dict[str, str] = {}
         log.info(_about_starts(self.attempts, request))
-        self.estimates = estimate(self.attempts, request.split, self.device)
+        self.estimates = estimate(self.attempts, request.split, stopwatch)
         self.waiting = [job for job in self.estimates if not job.finished]
         self._announce()
 
@@ -121,6 +136,8 @@ class _Experiment:
 
     def run(self) -> None:
         """A run that fails costs its own scores, and no others."""
+        if self.budgets:
+            self.budgets.keep()
         failed: dict[Job, PcmError] = {}
         for attempt, key in zip(self.attempts, self.keys):
             try:
@@ -159,6 +176,11 @@ class _Experiment:
         if study.analysis and self.scored:
             firsts = [scored[0] for scored in self.scored.values()]
             findings = analyse(study.analysis, firsts, request.split, self.device, folder)
+        notes = (
+            _about_starts(self.attempts, request),
+            _about_epochs(self.attempts, request),
+            study.note,
+        )
         result = Ablation(
             study=self.name,
             about=study.about,
@@ -186,7 +208,7 @@ class _Experiment:
                 for name, value in findings.items()
             ],
             changes=request.listed_changes,
-            notes=[note for note in (_about_starts(self.attempts, request), study.note) if note],
+            notes=[note for note in notes if note],
             costs=[
                 RunCost(
                     label=job.label,
@@ -214,3 +236,11 @@ def _about_starts(attempts: Sequence[Attempt], request: Request) -> str:
     starts = ", ".join(sorted({each.settings.start for each in attempts}))
     unused = " --set-pretrain has no effect." * bool(request.pretraining_changes)
     return f"The study runs no pre-training: its models start from {starts}.{unused}"
+
+
+def _about_epochs(attempts: Sequence[Attempt], request: Request) -> str:
+    if not request.minutes:
+        return ""
+    epochs = {attempt.variant: attempt.settings.epochs for attempt in attempts}
+    listed = ", ".join(f"{name} {count}" for name, count in epochs.items())
+    return f"Epochs, for about {duration(60 * request.minutes)} a run: {listed}."

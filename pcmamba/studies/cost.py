@@ -1,5 +1,6 @@
 """A rehearsal of each run: a few timed steps, which show its cost and that it can start."""
 
+import math
 import timeit
 from collections.abc import Callable, Sequence
 from itertools import product
@@ -27,28 +28,42 @@ QUICK_STEP_SECONDS = 2.0
 _CPU = torch.device("cpu")
 
 
-def estimate(attempts: Sequence[Attempt], split: str, device: torch.device) -> dict[Job, float]:
+class Stopwatch:
+    """Times each kind of run once."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self.speeds: dict[str, tuple[float, float]] = {}
+
+    def seconds_a_cloud(self, job: Job) -> tuple[float, float]:
+        """In training, and in scoring."""
+        alike = job.settings.model_dump(mode="json", exclude={"seed", "start", "lr", "epochs"})
+        if (key := digest(alike)) not in self.speeds:
+            with blaming(job.label):
+                self.speeds[key] = _seconds_a_cloud(job, _selections(job)[0], self.device)
+        return self.speeds[key]
+
+    def epoch_seconds(self, job: Job) -> float:
+        """With its validation; for few-shot, of all folds together."""
+        training, scoring = self.seconds_a_cloud(job)
+        return sum(
+            math.prod(batch_plan(len(each.train), job.settings)) * training
+            + (len(each.val) + len(each.watched)) * scoring
+            for each in _selections(job)
+        )
+
+
+def estimate(attempts: Sequence[Attempt], split: str, stopwatch: Stopwatch) -> dict[Job, float]:
     """The seconds that each run still needs, in the order of training."""
     jobs = dict.fromkeys((job for attempt in attempts for job in attempt.jobs), 0.0)
     for attempt in {attempt.variant: attempt for attempt in attempts}.values():
         with blaming(f"Variant {attempt.variant}"):
             _require_weights_fit(attempt)
-    speeds: dict[str, tuple[float, float]] = {}
     waiting = [job for job in jobs if not job.finished]
     for job in track(waiting, "Timing", len(waiting)):
-        settings, selections = job.settings, _selections(job)
-        alike = settings.model_dump(mode="json", exclude={"seed", "start", "lr", "epochs"})
-        if (key := digest(alike)) not in speeds:
-            with blaming(job.label):
-                speeds[key] = _seconds_a_cloud(job, selections[0], device)
-        training, scoring = speeds[key]
-        epochs = settings.epochs - len(job.run.history)
-        for each in selections:
-            size, steps = batch_plan(len(each.train), settings)
-            watched = len(each.val) + len(each.watched)
-            jobs[job] += epochs * (steps * size * training + watched * scoring)
-        if settings.task in ("classes", "parts"):
-            jobs[job] += len(job.prepared.rows(split)) * scoring
+        jobs[job] = (job.settings.epochs - len(job.run.history)) * stopwatch.epoch_seconds(job)
+        if job.settings.task in ("classes", "parts"):
+            jobs[job] += len(job.prepared.rows(split)) * stopwatch.seconds_a_cloud(job)[1]
     return jobs
 
 
@@ -93,7 +108,6 @@ def _require_weights_fit(attempt: Attempt) -> None:
 
 
 def _seconds_a_cloud(job: Job, selection: Selection, device: torch.device) -> tuple[float, float]:
-    """In training, and in scoring."""
     whole = batch_plan(len(selection.train), job.settings)[0]
     plain = job.settings.model_copy(update={"foreign": 0.0, "compile": False})
     task = _fresh(job, plain, device)[0]

@@ -32,6 +32,7 @@ class Request:
     only: Sequence[str]
     changes: dict[str, Any]  # --set, and --data
     pretraining_changes: dict[str, Any]
+    minutes: float | None = None  # for each run, instead of its epochs
 
     @property
     def listed_changes(self) -> list[str]:

@@ -10,6 +10,7 @@ import yaml
 import pcmamba
 from pcmamba.errors import PcmError, UsageError
 from pcmamba.presets import preset_names
+from pcmamba.studies.cost import Stopwatch
 from pcmamba.studies.jobs import Job, Jobs
 from pcmamba.studies.schedule import Request, schedule
 from pcmamba.studies.study import read_study
@@ -171,6 +172,25 @@ def test_a_dry_run_estimates_and_writes_nothing(ablate, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+def test_minutes_fit_the_epochs_once_so_that_a_repeat_finds_its_runs(
+    ablate, trained, monkeypatch, tmp_path
+):
+    def epochs(pace, **options):
+        monkeypatch.setattr(Stopwatch, "epoch_seconds", lambda _, job: pace / job.settings.lr)
+        result = ablate(study, settings=sized, **{"minutes": 1} | options)
+        assert f"for about 0:0{options.get('minutes', 1)}:00 a run: slow" in result.notes[1]
+        return [cost.epochs for cost in result.costs]
+
+    rates = {"slow": 0.001, "quick": 0.03}
+    study = {"variants": {name: {"set": {"lr": lr, "epochs": 9}} for name, lr in rates.items()}}
+    sized = [each for each in MLGTM if not each.startswith(("epochs", "lr"))]
+    assert epochs(0.01, dry_run=True) == [6, 180]
+    assert not (tmp_path / "out").exists()
+    assert epochs(0.9) == epochs(0.01) == [1, 2]
+    assert trained == ["slow, seed 0", "quick, seed 0"]
+    assert epochs(0.9, minutes=2, dry_run=True) == [1, 4]
+
+
 def last(variant):
     return {"model": "manbo-small", "variants": {"good": None, "bad": variant}}
 
@@ -190,6 +210,9 @@ def last(variant):
         ("modules", {"preset": "shapenet"}, "cannot train on the task"),
         ("order-swap", {"preset": "few-shot"}, "not folds"),
         ("modules", {"split": "val", "settings": ["protocol=paper"]}, "hold none out"),
+        ("modules", {"minutes": 5, "settings": ["epochs=2"]}, "--minutes sets the epochs"),
+        ("modules", {"minutes": float("nan")}, "--minutes must be above 0"),
+        ("features", {"minutes": 5}, "frozen encoders"),
         ({"variants": {}}, {}, "own.yaml: variants"),
         (last({"sett": {}}), {}, "variants.bad.sett"),
         (last({"set": {"model.haeds": 2}}), {}, "Variant bad: .* 'model.heads'"),

@@ -17,6 +17,15 @@ def test_spin_keeps_heights_and_distances():
     assert turned[:, 0, 0].std() > 0.1
 
 
+def test_a_share_of_the_clouds_turns_by_right_angles_about_the_up_axis():
+    torch.manual_seed(0)
+    maps = augment(torch.eye(3).expand(4000, -1, -1), Augmentation(turn=0.4))
+    torch.testing.assert_close(maps, maps.round())
+    assert (maps[:, 1, 1] == 1).all() and (maps.det() > 0.99).all()
+    shares = maps.round().int().unique(dim=0, return_counts=True)[1].sort().values / len(maps)
+    torch.testing.assert_close(shares, torch.tensor([0.1, 0.1, 0.1, 0.7]), atol=0.02, rtol=0)
+
+
 def test_scale_and_shift_fill_their_ranges():
     moved = augment(
         torch.eye(3).mul(2).sub(1).expand(500, -1, -1), Augmentation(scale=(0.5, 2), shift=0.2)
