@@ -14,7 +14,7 @@ from pcmamba.presets import merged, read_preset
 from pcmamba.progress import duration, log, quietly
 from pcmamba.storage import dump_record, sole_writer, write_text
 from pcmamba.studies.analysis import analyse
-from pcmamba.studies.budget import Budgets
+from pcmamba.studies.budget import Budget, Budgets
 from pcmamba.studies.comparison import Ablation, Finding, RunCost, rows_of
 from pcmamba.studies.cost import Stopwatch, estimate
 from pcmamba.studies.features import require_clusters
@@ -51,7 +51,7 @@ def ablate(
     """Train and score a study's variants over seeds; without a study, list the shipped ones.
 
     `settings` reach every run, and `pretrain_settings` the pre-trainings alone. With `minutes`,
-    each variant trains for the epochs that fit into them. Studies with the same `out` share its
+    each variant trains for the steps that fit into them. Studies with the same `out` share its
     runs, so the same call continues where it stopped.
     """
     if study is None:
@@ -69,10 +69,8 @@ def ablate(
     changes = {"fallback_data": None} | changes if "data" in changes else changes
     if minutes is not None and not 0 < minutes <= MOST_MINUTES:
         raise UsageError(f"--minutes must be above 0 and at most {MOST_MINUTES:,}, not {minutes}.")
-    if minutes and "epochs" in changes:
-        raise UsageError(
-            "--minutes sets the epochs. For pre-trainings, use --set-pretrain epochs=N."
-        )
+    if minutes and changes.keys() & Budget.model_fields:
+        raise UsageError("--minutes sets epochs and min_steps. Pre-trainings take --set-pretrain.")
     request = Request(
         model,
         preset,
@@ -241,6 +239,6 @@ def _about_starts(attempts: Sequence[Attempt], request: Request) -> str:
 def _about_epochs(attempts: Sequence[Attempt], request: Request) -> str:
     if not request.minutes:
         return ""
-    epochs = {attempt.variant: attempt.settings.epochs for attempt in attempts}
-    listed = ", ".join(f"{name} {count}" for name, count in epochs.items())
-    return f"Epochs, for about {duration(60 * request.minutes)} a run: {listed}."
+    fitted = {attempt.variant: attempt.settings for attempt in attempts}
+    listed = ", ".join(f"{name} {s.epochs} x {s.min_steps}" for name, s in fitted.items())
+    return f"Epochs x steps, for about {duration(60 * request.minutes)} a run: {listed}."

@@ -1,4 +1,4 @@
-"""Equal training time: each variant gets as many epochs as fit into the same minutes."""
+"""Equal training time: each variant gets as many steps as fit into the same minutes."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,6 +17,7 @@ from pcmamba.studies.study import Study
 
 class Budget(Record):
     epochs: PositiveInt
+    min_steps: PositiveInt  # lengthens the epochs, to use what whole ones leave over
 
 
 class Budgets:
@@ -30,7 +31,7 @@ class Budgets:
         """`study`, with the epochs of each variant among `attempts`."""
         variants, chosen = dict(study.variants), {each.variant: each for each in attempts}
         for name, attempt in track(chosen.items(), "Fitting epochs", len(chosen)):
-            changes = variants[name].set | {"epochs": self._budget(attempt).epochs}
+            changes = variants[name].set | self._budget(attempt).model_dump()
             variants[name] = variants[name].model_copy(update={"set": changes})
         return study.model_copy(update={"variants": variants})
 
@@ -46,10 +47,11 @@ class Budgets:
         if (file := self.folder / f"{key}.json").is_file():
             return read_record(Budget, file)
         if file not in self.fresh:
-            epoch = self.stopwatch.epoch_seconds(attempt.training)
-            if epoch > self.seconds:
-                log.warning(
-                    f"{attempt.variant}: one epoch takes {duration(epoch)}, over --minutes."
-                )
-            self.fresh[file] = Budget(epochs=max(round(self.seconds / epoch), 1))
+            pace = self.stopwatch.pace(attempt.training)
+            if pace.epoch > self.seconds:
+                taken = duration(pace.epoch)
+                log.warning(f"{attempt.variant}: its one epoch takes {taken}, more than --minutes.")
+            epochs = max(int(self.seconds / pace.epoch), 1)
+            steps = round((self.seconds / epochs - pace.validation) / pace.step)
+            self.fresh[file] = Budget(epochs=epochs, min_steps=max(steps, pace.steps))
         return self.fresh[file]

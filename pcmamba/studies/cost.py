@@ -3,6 +3,7 @@
 import math
 import timeit
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -25,7 +26,22 @@ from pcmamba.training.trainer import make_plan, make_task
 TIMED_CALLS = 2
 SMALL_BATCH = 4  # on a CPU, where a paper's whole batch can take a minute, this is timed and scaled
 QUICK_STEP_SECONDS = 2.0
+_NO_EFFECT_ON_PACE = {"seed", "start", "lr", "epochs", "min_steps"}
 _CPU = torch.device("cpu")
+
+
+@dataclass(frozen=True)
+class Pace:
+    """An epoch's steps, and what its parts take in seconds; for few-shot, in all folds together."""
+
+    steps: int
+    step: float
+    validation: float
+    scored_cloud: float
+
+    @property
+    def epoch(self) -> float:
+        return self.steps * self.step + self.validation
 
 
 class Stopwatch:
@@ -35,21 +51,20 @@ class Stopwatch:
         self.device = device
         self.speeds: dict[str, tuple[float, float]] = {}
 
-    def seconds_a_cloud(self, job: Job) -> tuple[float, float]:
-        """In training, and in scoring."""
-        alike = job.settings.model_dump(mode="json", exclude={"seed", "start", "lr", "epochs"})
+    def pace(self, job: Job) -> Pace:
+        alike = job.settings.model_dump(mode="json", exclude=_NO_EFFECT_ON_PACE)
+        selections = _selections(job)
         if (key := digest(alike)) not in self.speeds:
             with blaming(job.label):
-                self.speeds[key] = _seconds_a_cloud(job, _selections(job)[0], self.device)
-        return self.speeds[key]
-
-    def epoch_seconds(self, job: Job) -> float:
-        """With its validation; for few-shot, of all folds together."""
-        training, scoring = self.seconds_a_cloud(job)
-        return sum(
-            math.prod(batch_plan(len(each.train), job.settings)) * training
-            + (len(each.val) + len(each.watched)) * scoring
-            for each in _selections(job)
+                self.speeds[key] = _seconds_a_cloud(job, selections[0], self.device)
+        training, scoring = self.speeds[key]
+        plans = [batch_plan(len(each.train), job.settings) for each in selections]
+        steps = max(steps for _, steps in plans)
+        return Pace(
+            steps=steps,
+            step=training * sum(map(math.prod, plans)) / steps,
+            validation=scoring * sum(len(each.val) + len(each.watched) for each in selections),
+            scored_cloud=scoring,
         )
 
 
@@ -61,9 +76,10 @@ def estimate(attempts: Sequence[Attempt], split: str, stopwatch: Stopwatch) -> d
             _require_weights_fit(attempt)
     waiting = [job for job in jobs if not job.finished]
     for job in track(waiting, "Timing", len(waiting)):
-        jobs[job] = (job.settings.epochs - len(job.run.history)) * stopwatch.epoch_seconds(job)
+        pace = stopwatch.pace(job)
+        jobs[job] = (job.settings.epochs - len(job.run.history)) * pace.epoch
         if job.settings.task in ("classes", "parts"):
-            jobs[job] += len(job.prepared.rows(split)) * stopwatch.seconds_a_cloud(job)[1]
+            jobs[job] += len(job.prepared.rows(split)) * pace.scored_cloud
     return jobs
 
 
@@ -119,8 +135,9 @@ def _seconds_a_cloud(job: Job, selection: Selection, device: torch.device) -> tu
 
     size = min(whole, SMALL_BATCH) if device.type == "cpu" else whole
     training = step_seconds(size)
-    if size < whole and training * whole < QUICK_STEP_SECONDS:
-        training = step_seconds(size := whole)
+    # A step has fixed costs, so the larger the timed batch, the truer the scaling.
+    if (larger := min(whole, int(QUICK_STEP_SECONDS / training))) > size:
+        training = step_seconds(size := larger)
     task.network.eval()
     scoring = _timed(lambda: task.scores(selection.train[:size])) / size
     return training * (1 + job.settings.foreign), scoring

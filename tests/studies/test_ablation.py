@@ -10,7 +10,7 @@ import yaml
 import pcmamba
 from pcmamba.errors import PcmError, UsageError
 from pcmamba.presets import preset_names
-from pcmamba.studies.cost import Stopwatch
+from pcmamba.studies.cost import Pace, Stopwatch
 from pcmamba.studies.jobs import Job, Jobs
 from pcmamba.studies.schedule import Request, schedule
 from pcmamba.studies.study import read_study
@@ -172,23 +172,27 @@ def test_a_dry_run_estimates_and_writes_nothing(ablate, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_minutes_fit_the_epochs_once_so_that_a_repeat_finds_its_runs(
+def test_minutes_are_filled_once_so_that_a_repeat_finds_its_runs(
     ablate, trained, monkeypatch, tmp_path
 ):
-    def epochs(pace, **options):
-        monkeypatch.setattr(Stopwatch, "epoch_seconds", lambda _, job: pace / job.settings.lr)
-        result = ablate(study, settings=sized, **{"minutes": 1} | options)
-        assert f"for about 0:0{options.get('minutes', 1)}:00 a run: slow" in result.notes[1]
-        return [cost.epochs for cost in result.costs]
+    def fitted(slowness, minutes=1, **options):
+        def pace(_, job):
+            return Pace(2, slowness / job.settings.lr, validation=4, scored_cloud=0)
 
-    rates = {"slow": 0.001, "quick": 0.03}
+        monkeypatch.setattr(Stopwatch, "pace", pace)
+        return ablate(study, settings=sized, minutes=minutes, **options)
+
+    rates = {"slow": 0.002, "quick": 0.01}
     study = {"variants": {name: {"set": {"lr": lr, "epochs": 9}} for name, lr in rates.items()}}
-    sized = [each for each in MLGTM if not each.startswith(("epochs", "lr"))]
-    assert epochs(0.01, dry_run=True) == [6, 180]
+    sized = [each for each in MLGTM if not each.startswith(("epochs", "min_steps", "lr"))]
+    assert fitted(0.01, dry_run=True).notes[1].endswith("0:01:00 a run: slow 4 x 2, quick 10 x 2.")
     assert not (tmp_path / "out").exists()
-    assert epochs(0.9) == epochs(0.01) == [1, 2]
+    first = fitted(0.04)  # a step of 20 s, and one of 4 s
+    assert first.notes[1].endswith("slow 1 x 3, quick 5 x 2.")
+    assert [len(Run(row.runs[0]).history) for row in first.rows] == [1, 5]
+    assert fitted(0.01).rows == first.rows
     assert trained == ["slow, seed 0", "quick, seed 0"]
-    assert epochs(0.9, minutes=2, dry_run=True) == [1, 4]
+    assert fitted(0.04, 0.5, dry_run=True).notes[1].endswith("slow 1 x 2, quick 2 x 3.")
 
 
 def last(variant):
@@ -210,7 +214,7 @@ def last(variant):
         ("modules", {"preset": "shapenet"}, "cannot train on the task"),
         ("order-swap", {"preset": "few-shot"}, "not folds"),
         ("modules", {"split": "val", "settings": ["protocol=paper"]}, "hold none out"),
-        ("modules", {"minutes": 5, "settings": ["epochs=2"]}, "--minutes sets the epochs"),
+        ("modules", {"minutes": 5, "settings": ["epochs=2"]}, "--minutes sets epochs"),
         ("modules", {"minutes": float("nan")}, "--minutes must be above 0"),
         ("features", {"minutes": 5}, "frozen encoders"),
         ({"variants": {}}, {}, "own.yaml: variants"),

@@ -29,4 +29,5 @@ recipe:
   augment: {scale: [0.85, 1.15], shift: 0}
 presets:
   modelnet40: {epochs: 32}
+  shapenet: {epochs: 8, augment.spin: false}
   shapenetpart: {batch_size: 16, smoothing: 0.1, model.patches: 128}
