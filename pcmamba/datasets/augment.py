@@ -54,6 +54,20 @@ def augment(points: Tensor, settings: Augmentation, principal: bool = False) -> 
     return points + uniform(-settings.shift, settings.shift, 1, 3)
 
 
+def grafted(points: Tensor, share: float) -> tuple[Tensor, Tensor]:
+    """RSMix (Lee et al., 2021): in `share` of the clouds, the previous cloud replaces a ball.
+
+    The ball is around the first point, and holds up to half of them. Also returns that fraction.
+    """
+    batch, n, _ = points.shape
+    offsets = points - points[:, :1]
+    offsets = offsets.take_along_dim(offsets.square().sum(2, keepdim=True).argsort(1), 1)
+    size, chance = torch.rand(2, batch, 1, device=points.device)
+    replaced = (torch.arange(n, device=points.device) < size * n / 2) & (chance < share)
+    mixed = torch.where(replaced[..., None], offsets.roll(1, 0), offsets) + points[:, :1]
+    return mixed, replaced.float().mean(1)
+
+
 def rotated(points: Tensor, first: int, second: int, angle: Tensor) -> Tensor:
     """Turn each cloud by its angle, from axis `first` towards axis `second`."""
     axes = list(points.unbind(2))

@@ -41,6 +41,7 @@ class Settings(Record):
     points: int = Field(1024, ge=32)
     pool: PositiveInt = 1  # training draws its points from the first max(points, pool)
     augment: Augmentation = Augmentation()
+    graft: float = Field(0.0, ge=0, le=1)
     balance: bool = False
     foreign: float = Field(0.0, ge=0, le=1)
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pcmamba.datasets.augment import TURNS, augment
+from pcmamba.datasets.augment import TURNS, augment, grafted
 from pcmamba.datasets.foreign import foreign_clouds
 from pcmamba.models.reconstruction import branch_weights
 from pcmamba.training import metrics
@@ -50,12 +50,17 @@ class Task:
 class ClassTask(Task):
     def losses(self, forward: nn.Module, batch: Batch) -> dict[str, Tensor]:
         points, known, smoothing = batch.points, len(batch.labels), self.settings.smoothing
+        targets = batch.labels
+        if self.settings.graft:
+            points, replaced = grafted(points, self.settings.graft)
+            own = F.one_hot(targets, len(self.selection.classes)).float()
+            targets = own.lerp(own.roll(1, 0), replaced[:, None])
         if count := round(self.settings.foreign * known):
             chosen = torch.randint(len(self.foreign), (count,), device=points.device)
             others = augment(self.foreign[chosen], self.settings.augment, self.selection.principal)
             points = torch.cat((points, others))
         logits = forward(points).float()
-        loss = F.cross_entropy(logits[:known], batch.labels, label_smoothing=smoothing)
+        loss = F.cross_entropy(logits[:known], targets, label_smoothing=smoothing)
         if count:  # as if there were one more class, "none of these", whose logit is always 0
             energy = logits.logsumexp(1)
             loss = (

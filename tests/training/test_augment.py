@@ -1,6 +1,6 @@
 import torch
 
-from pcmamba.datasets.augment import Augmentation, augment
+from pcmamba.datasets.augment import Augmentation, augment, grafted
 
 
 def clouds(*sides):
@@ -24,6 +24,18 @@ def test_a_share_of_the_clouds_turns_by_right_angles_about_the_up_axis():
     assert (maps[:, 1, 1] == 1).all() and (maps.det() > 0.99).all()
     shares = maps.round().int().unique(dim=0, return_counts=True)[1].sort().values / len(maps)
     torch.testing.assert_close(shares, torch.tensor([0.1, 0.1, 0.1, 0.7]), atol=0.02, rtol=0)
+
+
+def test_a_graft_is_the_previous_clouds_ball_in_place_of_its_own():
+    torch.manual_seed(0)
+    points = torch.randn(300, 40, 3)
+    mixed, fractions = grafted(points, share=0.5)
+    assert 0.4 < (fractions > 0).float().mean() < 0.6 and fractions.max() == 0.5
+    for own, donor, result, fraction in zip(points, points.roll(1, 0), mixed, fractions):
+        count = round(40 * fraction.item())
+        near, far = ((cloud - cloud[0]).norm(dim=1).argsort() for cloud in (donor, own))
+        expected = torch.cat((donor[near[:count]] - donor[0] + own[0], own[far[count:]]))
+        assert (result[:, None] - expected).norm(dim=2).amin(0).max() < 1e-5
 
 
 def test_scale_and_shift_fill_their_ranges():

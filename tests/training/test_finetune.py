@@ -45,6 +45,12 @@ def test_it_learns_and_writes_a_whole_run(finetune, model):
     assert card.classes == list(tiny.SHAPES) and card.calibration
 
 
+def test_grafting_changes_the_training_and_still_learns(finetune):
+    plain, mixed = (finetune(settings=["epochs=8", f"graft={share}"]).json for share in (0, 0.7))
+    assert mixed["metrics"]["loss"] > plain["metrics"]["loss"]
+    assert mixed["metrics"]["val_overall_accuracy"] == 1
+
+
 def test_the_same_seed_repeats_whatever_the_test_labels(finetune):
     for name, test_labels in (("a", (0, 1, 2, 0)), ("b", (2, 0, 0, 1))):
         assert (
