@@ -6,6 +6,7 @@ import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 
+from pcmamba import ops
 from pcmamba.records import Record
 
 # Principal axes have no sign: these half turns give the four frames that fit equally well.
@@ -61,7 +62,7 @@ def grafted(points: Tensor, share: float) -> tuple[Tensor, Tensor]:
     """
     batch, n, _ = points.shape
     offsets = points - points[:, :1]
-    offsets = offsets.take_along_dim(offsets.square().sum(2, keepdim=True).argsort(1), 1)
+    offsets = ops.gather(offsets, offsets.square().sum(2).argsort())
     size, chance = torch.rand(2, batch, 1, device=points.device)
     replaced = (torch.arange(n, device=points.device) < size * n / 2) & (chance < share)
     mixed = torch.where(replaced[..., None], offsets.roll(1, 0), offsets) + points[:, :1]
