@@ -35,7 +35,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import pcmamba
 from pcmamba.ops.devices import has_bfloat16, reuse_freed_memory
-from pcmamba.studies.meters import peaks_within
+from pcmamba.profiling.meters import peaks_within
 
 THREADS = ThreadPoolExecutor(torch.get_num_threads())
 

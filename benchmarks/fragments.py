@@ -19,11 +19,11 @@ from scipy.spatial.transform import Rotation
 from timing import markdown_table
 
 import pcmamba
+from pcmamba.evaluation.metrics import class_means
 from pcmamba.inference.classifier import Classifier
 from pcmamba.inference.result import Result
 from pcmamba.parallel import ordered_map
 from pcmamba.scans.scan import Scan
-from pcmamba.training.metrics import class_means
 
 UNLABELLED_ARMS = "psb04-18"
 NECKS = {"plato": 0.5, "epic_metro": 0.53, "gutenberg": 0.66, "demosthenes": 0.5, "nefertiti": 0.28}

@@ -8,16 +8,16 @@ __version__ = "0.1.0"
 # Resolved on first use, so that `import pcmamba` does not import torch.
 _PUBLIC = {
     "PcmError": "errors",
-    "ablate": "studies.ablation",
-    "create_model": "models.catalogue",
-    "evaluate": "studies.evaluation",
+    "ablate": "ablation.ablate",
+    "create_model": "models.architectures",
+    "evaluate": "evaluation.evaluate",
     "finetune": "training.commands",
     "load": "inference.classifier",
     "prepare": "datasets.prepare",
     "pretrain": "training.commands",
-    "profile": "studies.profiling",
+    "profile": "profiling.profile",
     "read_scan": "scans.read",
-    "robustness": "studies.robustness",
+    "robustness": "evaluation.robustness",
 }
 __all__ = list(_PUBLIC)
 

@@ -9,15 +9,15 @@ from pcmamba.scans.handling import InputHandling
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
     storage.write_text(file := tmp_path / "a.txt", "old")
-    with pytest.raises(OSError, match="full"), storage.whole_file(file) as draft:
+    with pytest.raises(OSError, match="full"), storage.atomic_write(file) as draft:
         draft.write_text("half")
         raise OSError("the disk is full")
     assert file.read_text() == "old" and list(tmp_path.iterdir()) == [file]
 
 
 def test_a_second_writer_is_refused(tmp_path):
-    with storage.sole_writer(tmp_path / "run"), pytest.raises(PcmError, match="another pcm"):
-        storage.sole_writer(tmp_path / "run").__enter__()
+    with storage.write_lock(tmp_path / "run"), pytest.raises(PcmError, match="another pcm"):
+        storage.write_lock(tmp_path / "run").__enter__()
 
 
 @pytest.mark.parametrize(

@@ -77,8 +77,8 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Compare variants of a model over seeds, beside the paper's figures."""
+    from pcmamba.ablation.ablate import ablate
     from pcmamba.report import ablation as report
-    from pcmamba.studies.ablation import ablate
 
     result = ablate(
         study,

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from pcmamba.cli import options
-from pcmamba.cli.launch import spread_over
+from pcmamba.cli.launch import launch
 from pcmamba.errors import UsageError
 from pcmamba.report import console
 
@@ -44,8 +44,8 @@ def command(
         raise UsageError("Give one run at a time, or add --robustness to compare several.")
     if votes > 1 and corrupted:
         raise UsageError("--robustness does not vote. Leave out --votes.")
-    spread_over(devices, device)
-    from pcmamba.training import cluster
+    launch(devices, device)
+    from pcmamba import distributed
 
     shared: dict[str, Any] = {
         "data": data,
@@ -56,18 +56,18 @@ def command(
         "backend": backend,
     }
     if corrupted:
+        from pcmamba.evaluation.robustness import robustness
         from pcmamba.report.robustness import show_robustness
-        from pcmamba.studies.robustness import robustness
 
         curves = robustness(runs, **shared)
-        if cluster.is_writer():
+        if distributed.is_writer():
             show_robustness(curves, as_json)
     else:
+        from pcmamba.evaluation.evaluate import evaluate
         from pcmamba.report.evaluation import show_evaluation
-        from pcmamba.studies.evaluation import evaluate
 
         result = evaluate(runs[0], votes=votes, **shared)
-        if cluster.is_writer():
+        if distributed.is_writer():
             show_evaluation(runs[0], result, as_json)
-    if cluster.is_writer():
+    if distributed.is_writer():
         console.notice(f"Next: pcm classify FILE --model {shlex.quote(runs[0])}")

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from pcmamba.cli import options
-from pcmamba.cli.launch import spread_over
+from pcmamba.cli.launch import launch
 from pcmamba.report import console
 
 EXAMPLE = "pcm finetune mlgtm-small --preset terracotta --set epochs=10"
@@ -41,9 +41,9 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Train a model for classes, parts or few-shot folds."""
-    spread_over(devices, device)
+    launch(devices, device)
+    from pcmamba import distributed
     from pcmamba.report.training import show_trained
-    from pcmamba.training import cluster
     from pcmamba.training.commands import finetune
 
     trained = finetune(
@@ -59,7 +59,7 @@ def command(
         device=device,
         backend=backend,
     )
-    if cluster.is_writer():
+    if distributed.is_writer():
         show_trained(trained, as_json)
         if trained.model:
             run = shlex.quote(trained.run)

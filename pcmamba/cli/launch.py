@@ -7,7 +7,7 @@ import sys
 from typer import Exit
 
 
-def spread_over(devices: int, device: str | None) -> None:
+def launch(devices: int, device: str | None) -> None:
     """Returns in a process that should do the work; the launching process exits instead."""
     if devices == 1 or "LOCAL_RANK" in os.environ:
         return

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from pcmamba.cli import options
-from pcmamba.cli.launch import spread_over
+from pcmamba.cli.launch import launch
 from pcmamba.report import console
 
 EXAMPLE = "pcm pretrain manbo-small --data modelnet40 --set masks=[0.6,0.4,0.2]"
@@ -28,9 +28,9 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Pre-train by rebuilding masked patches, on any prepared set, labelled or not."""
-    spread_over(devices, device)
+    launch(devices, device)
+    from pcmamba import distributed
     from pcmamba.report.training import draw_reconstructions, show_trained
-    from pcmamba.training import cluster
     from pcmamba.training.commands import pretrain
 
     trained = pretrain(
@@ -45,7 +45,7 @@ def command(
         device=device,
         backend=backend,
     )
-    if cluster.is_writer():
+    if distributed.is_writer():
         show_trained(trained, as_json, draw_reconstructions(Path(trained.run)))
         run = shlex.quote(trained.run)
         console.notice(f"Next: pcm finetune {model} --preset modelnet40 --from {run}")

@@ -55,7 +55,7 @@ def augment(points: Tensor, settings: Augmentation, principal: bool = False) -> 
     return points + uniform(-settings.shift, settings.shift, 1, 3)
 
 
-def grafted(points: Tensor, share: float) -> tuple[Tensor, Tensor]:
+def rsmix(points: Tensor, share: float) -> tuple[Tensor, Tensor]:
     """RSMix (Lee et al., 2021): in `share` of the clouds, the previous cloud replaces a ball.
 
     The ball is around the first point, and holds up to half of them. Also returns that fraction.

@@ -16,11 +16,11 @@ from pcmamba.errors import PcmError
 from pcmamba.parallel import ordered_map
 from pcmamba.progress import log, track
 from pcmamba.scans.handling import InputHandling
-from pcmamba.scans.model_input import draw
+from pcmamba.scans.model_input import model_input
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class Converted:
     """What stays in memory of a converted entry."""
 
     id: str
@@ -34,7 +34,7 @@ class Row:
 
 @dataclass(frozen=True)
 class _Cloud:
-    row: Row
+    row: Converted
     points: np.ndarray
     parts: np.ndarray | None
     dropped: int
@@ -45,7 +45,7 @@ def content_hash(vertices: np.ndarray) -> str:
     return hashlib.sha256(np.ascontiguousarray(vertices, "<f8").data).hexdigest()[:32]
 
 
-def write_clouds(conversion: Conversion, folder: Path) -> tuple[list[Row], list[Skipped]]:
+def write_clouds(conversion: Conversion, folder: Path) -> tuple[list[Converted], list[Skipped]]:
     """Write points.npy, and parts.npy if the set has parts, with one cloud for each row."""
     count = conversion.handling.points
     layouts: dict[str, tuple[str, tuple[int, ...]]] = {"points": ("<f4", (count, 3))}
@@ -53,7 +53,7 @@ def write_clouds(conversion: Conversion, folder: Path) -> tuple[list[Row], list[
         layouts["parts"] = ("|u1", (count,))
     convert = partial(_convert, conversion.handling, conversion.divide)
     results = ordered_map(convert, conversion.entries, conversion.total)
-    rows: list[Row] = []
+    rows: list[Converted] = []
     skipped = list(conversion.skipped)
     with ExitStack() as stack:
         stack.callback(results.close)
@@ -89,11 +89,13 @@ def _convert(
         if divide:
             return [each for piece in divide(entry) for each in _convert(handling, None, piece)]
         scan = entry.scan()
-        drawn = draw(scan, handling)
+        drawn = model_input(scan, handling)
     except PcmError as error:
         cause = str(error).removeprefix(f"{entry.source}: ")
         return [Skipped(file=entry.source, error=cause)]
     digest = content_hash(scan.vertices)
-    row = Row(entry.id, entry.source, digest, entry.label, entry.split, entry.group, entry.tags)
+    row = Converted(
+        entry.id, entry.source, digest, entry.label, entry.split, entry.group, entry.tags
+    )
     parts = None if scan.labels is None else scan.labels[drawn.sources]
     return [_Cloud(row, drawn.points, parts, scan.dropped)]

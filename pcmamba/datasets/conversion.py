@@ -14,7 +14,7 @@ from pcmamba.scans.scan import Scan
 
 
 @dataclass(frozen=True)
-class Request:
+class SourceOptions:
     kind: str
     source: Path  # a folder or a file; an archive has been unpacked
     seed: int = 0

@@ -22,12 +22,12 @@ KINDS = {
     "terracotta": Kind("collection", _COLLECTION, "./scans", ("encoding",)),
     "folder": Kind("collection", _COLLECTION, "./scans", ("encoding", "up")),
     "figures": Kind(
-        "figures",
+        "broken_figures",
         "whole figures as PLY meshes with a per-vertex `label` (0 arm, 1 body, 2 head, 3 leg)",
         "./figures",
         ("pieces",),
     ),
-    "synthetic": Kind("figures", "", "", ("figures", "pieces")),
+    "synthetic": Kind("broken_figures", "", "", ("figures", "pieces")),
     "arrays": Kind(
         "arrays",
         "train.npz and test.npz, or a single .npz, with `points` (clouds, points, 3), `labels` "

@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from pcmamba.datasets.archives import is_archive, unpack
 from pcmamba.datasets.clouds import write_clouds
-from pcmamba.datasets.conversion import Conversion, Request, Skipped
+from pcmamba.datasets.conversion import Conversion, Skipped, SourceOptions
 from pcmamba.datasets.kinds import KINDS, SCANOBJECTNN_VARIANTS, how_to_prepare
 from pcmamba.datasets.prepared import UNLABELLED, Sample, SetIndex, data_folder
 from pcmamba.datasets.splits import assign_splits
@@ -15,7 +15,8 @@ from pcmamba.datasets.summary import Preparation, summarise
 from pcmamba.errors import PcmError, UsageError, unknown
 from pcmamba.progress import log
 from pcmamba.scans.handling import Axis
-from pcmamba.storage import dump_record, read_record, surviving_folder, whole_folder, write_text
+from pcmamba.storage import atomic_folder, surviving_folder, write_text
+from pcmamba.versioning import dump_record, read_record
 
 SET_FILES = {"set.json", "points.npy", "parts.npy"}
 FAILURES_QUOTED = 5
@@ -49,12 +50,12 @@ def prepare(
     origin = str(given.resolve()) if KINDS[kind].source else ""
     folder = data_folder(data_dir) / _checked_name(name or usual_name)
 
-    with whole_folder(folder) as draft:
+    with atomic_folder(folder) as draft:
         earlier = _earlier_samples(folder, kind, origin, replace)
         unpacked = draft / "unpacked"  # on the data's disk, and cleared with a killed draft
         if is_archive(given):
             unpack(given, unpacked, advice)
-        request = Request(kind, unpacked if is_archive(given) else given, **options)
+        request = SourceOptions(kind, unpacked if is_archive(given) else given, **options)
 
         def as_given(text: str) -> str:
             return text.replace(str(unpacked), str(given))

@@ -13,7 +13,8 @@ from pcmamba.errors import PcmError
 from pcmamba.models.base import require_sound_classes
 from pcmamba.records import Record
 from pcmamba.scans.handling import InputHandling
-from pcmamba.storage import read_record, surviving_folder
+from pcmamba.storage import surviving_folder
+from pcmamba.versioning import read_record
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")

@@ -12,10 +12,11 @@ import torch
 
 from pcmamba import ops
 from pcmamba.errors import PcmError, UsageError, unknown
+from pcmamba.evaluation.predict import class_scores
 from pcmamba.inference.files import Paths, list_files, read_listed
 from pcmamba.inference.parts import category_number, free_names, label_points
 from pcmamba.inference.result import PartResult, Result
-from pcmamba.models.calibration import familiarity, probabilities
+from pcmamba.models.calibration import energy_score, probabilities
 from pcmamba.models.file import load_model
 from pcmamba.ops.devices import choose_device, one_thread, reuse_freed_memory
 from pcmamba.parallel import ordered_map
@@ -25,7 +26,6 @@ from pcmamba.scans.model_input import model_inputs, to_model_input
 from pcmamba.scans.read import as_scan
 from pcmamba.scans.scan import Scan
 from pcmamba.scans.write import write_ply
-from pcmamba.training.predict import class_scores
 
 if TYPE_CHECKING:
     from pcmamba.inference.similar import LabelledPieces, Match
@@ -166,7 +166,7 @@ class Classifier:
             return replace(sampled.known, error=error)
         logits, calibration = logits.reshape(1, -1, len(self.classes)), self.card.calibration
         chances = probabilities(logits, calibration.temperature if calibration else 1.0)[0]
-        confidence, familiar = float(chances.max()), float(familiarity(logits)[0])
+        confidence, familiar = float(chances.max()), float(energy_score(logits)[0])
         return replace(
             sampled.known,
             label=self.classes[chances.argmax()],

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 
 from pcmamba.errors import UsageError, unknown
+from pcmamba.evaluation.predict import part_scores
 from pcmamba.inference.files import LABELLED_COPY
 from pcmamba.models.file import ModelCard
-from pcmamba.scans.model_input import draw
+from pcmamba.scans.model_input import model_input
 from pcmamba.scans.scan import Scan
-from pcmamba.training.predict import part_scores
 
 
 def category_number(card: ModelCard, name: str | None) -> int:
@@ -34,7 +34,7 @@ def label_points(
     """(vertices,): the part of the sampled point nearest to each vertex."""
     from scipy.spatial import KDTree
 
-    sample = draw(scan, card.handling)
+    sample = model_input(scan, card.handling)
     cloud = torch.from_numpy(sample.points)[None]
     parts = part_scores(network, cloud, np.array([category]), card.part_offsets)[0].argmax(1)
     with np.errstate(over="ignore"):  # a stray point may lie at 1e300

@@ -7,8 +7,8 @@ import numpy as np
 
 from pcmamba.errors import PcmError
 from pcmamba.models.file import MODEL_FILE
+from pcmamba.runs import Run
 from pcmamba.training.gallery import read_gallery
-from pcmamba.training.run import Run
 
 
 @dataclass(frozen=True)

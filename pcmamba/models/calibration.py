@@ -13,7 +13,7 @@ Verdict = Literal["confident", "unsure", "unfamiliar"]
 class Calibration(Record):
     temperature: float = Field(ge=0.01)
     confident_from: float  # the least top probability of a confident answer
-    familiar_from: float  # the least `familiarity` of a piece like the training data
+    familiar_from: float  # the least `energy_score` of a piece like the training data
 
     def verdict(self, confidence: float, familiar: float) -> Verdict:
         if familiar < self.familiar_from:
@@ -27,7 +27,7 @@ def probabilities(logits: np.ndarray, temperature: float = 1.0) -> np.ndarray:
     return np.exp(mean - np.logaddexp.reduce(mean, 1, keepdims=True))
 
 
-def familiarity(logits: np.ndarray) -> np.ndarray:
+def energy_score(logits: np.ndarray) -> np.ndarray:
     """(clouds, passes, classes) -> (clouds,): the negative free energy (Liu et al., 2020).
 
     With foreign objects in training it is the log odds that a cloud is of any class at all.

@@ -13,15 +13,16 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from pcmamba.errors import PcmError, UsageError
+from pcmamba.models.architectures import ModelSettings
 from pcmamba.models.base import PointClassifier, require_sound_classes
 from pcmamba.models.calibration import Calibration
-from pcmamba.models.catalogue import ModelSettings
 from pcmamba.models.manbo import ManboSettings
 from pcmamba.models.reconstruction import Reconstructor
 from pcmamba.progress import log
 from pcmamba.records import Record
 from pcmamba.scans.handling import InputHandling
-from pcmamba.storage import dump_record, parse_record, whole_file
+from pcmamba.storage import atomic_write
+from pcmamba.versioning import dump_record, parse_record
 
 MODEL_FILE = "model.safetensors"  # its name in a run
 BUNDLED = Path(__file__).parent / "bundled"
@@ -70,7 +71,7 @@ class StoredModel:
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], record: Record) -> None:
     stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    with whole_file(path) as draft:
+    with atomic_write(path) as draft:
         draft.write_bytes(save(stored, {"pcmamba": dump_record(record)}))
 
 

@@ -78,7 +78,7 @@ def max_over_rows(x: Tensor) -> Tensor:
     return ops.neighbour_max(groups, rows).view(*x.shape[:-2], -1)
 
 
-def spread_out(points: Tensor, count: int) -> Tensor:
+def farthest_point_sample(points: Tensor, count: int) -> Tensor:
     """The `count` farthest points, or all of them if there are no more than that."""
     return ops.farthest_points(points, min(count, points.shape[1]))
 

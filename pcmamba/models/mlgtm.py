@@ -16,10 +16,10 @@ from pcmamba.models.base import Architecture, Backbone, Neighbours, Size
 from pcmamba.models.layers import (
     Dense,
     dense_stack,
+    farthest_point_sample,
     interpolate,
     max_over_rows,
     neighbourhood,
-    spread_out,
 )
 from pcmamba.models.mlgtm_stage import LocalEncoding, TwoWayMamba, VectorAttention
 
@@ -67,7 +67,7 @@ class Stage(nn.Module):
         """The previous scale's points and features -> this scale's."""
         points, own, k = sources, features, self.settings.neighbours
         if self.count < sources.shape[1]:
-            chosen = spread_out(sources, self.count)
+            chosen = farthest_point_sample(sources, self.count)
             points, own = ops.gather(sources, chosen), ops.gather(features, chosen)
         neighbours, offsets = neighbourhood(points, sources, k)
         # On a surface in the unit ball, k of n points lie within about sqrt(k / n).

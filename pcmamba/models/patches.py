@@ -3,12 +3,12 @@
 from torch import Tensor, nn
 
 from pcmamba import ops
-from pcmamba.models.layers import Dense, max_over_rows, neighbourhood, spread_out
+from pcmamba.models.layers import Dense, farthest_point_sample, max_over_rows, neighbourhood
 
 
 def cut_patches(points: Tensor, patches: int, size: int) -> tuple[Tensor, Tensor]:
     """Centres (batch, patches, 3), and their points as offsets (batch, patches, size, 3)."""
-    centres = ops.gather(points, spread_out(points, patches))
+    centres = ops.gather(points, farthest_point_sample(points, patches))
     return centres, neighbourhood(centres, points, size)[1]
 
 

@@ -5,8 +5,8 @@ from pcmamba.ops.conv import causal_conv
 from pcmamba.ops.edges import edge_sum, gather, neighbour_attention, neighbour_max
 from pcmamba.ops.hilbert import hilbert_codes, hilbert_keys, hilbert_order
 from pcmamba.ops.norm import norm_relu
-from pcmamba.ops.scan import selective_scan
 from pcmamba.ops.search import farthest_points, nearest_neighbours
+from pcmamba.ops.selective import selective_scan
 
 __all__ = [
     "causal_conv",

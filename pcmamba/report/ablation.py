@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from pcmamba.ablation.comparison import Ablation, Row
+from pcmamba.ablation.study import Listed
 from pcmamba.progress import duration
 from pcmamba.report import console
 from pcmamba.report.analyses import draw_analyses
-from pcmamba.report.figures import panels, save_figure
 from pcmamba.report.lettering import plain_lettering
+from pcmamba.report.plots import panels, save_figure
 from pcmamba.report.spreadsheet import as_text
 from pcmamba.storage import write_text
-from pcmamba.studies.comparison import Ablation, Row
-from pcmamba.studies.study import Listed
 
 Table = tuple[list[str], list[list[str]]]
 METRICS = {

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from matplotlib.patches import Patch
 
-from pcmamba.report.figures import panels, save_figure
 from pcmamba.report.lettering import plain_lettering
+from pcmamba.report.plots import panels, save_figure
 from pcmamba.report.render import PALETTE, render
 
 Arrays = Mapping[str, np.ndarray]

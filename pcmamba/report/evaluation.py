@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
+from pcmamba.evaluation.evaluate import Evaluation
+from pcmamba.evaluation.intervals import Interval
+from pcmamba.evaluation.parts import PartEvaluation
+from pcmamba.evaluation.trial import Scored, run_of
 from pcmamba.report import console
 from pcmamba.report.console import percent
 from pcmamba.report.evaluation_pictures import draw_confusion, draw_parts, draw_predictions
 from pcmamba.report.folders import new_folder, write_json
-from pcmamba.studies.evaluation import Evaluation
-from pcmamba.studies.intervals import Interval
-from pcmamba.studies.part_evaluation import PartEvaluation
-from pcmamba.studies.trial import Scored, run_of
 
 MOST_CLASSES_PRINTED = 8  # a larger confusion matrix is only drawn
 FEW_STATUES = 8  # resampling fewer says little about how statues differ

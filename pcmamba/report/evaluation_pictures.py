@@ -11,12 +11,12 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from pcmamba.datasets.prepared import open_set
-from pcmamba.report.figures import panels, save_figure
+from pcmamba.evaluation.evaluate import Evaluation
+from pcmamba.evaluation.parts import PartEvaluation
 from pcmamba.report.lettering import plain_lettering, shortened
+from pcmamba.report.plots import panels, save_figure
 from pcmamba.report.render import colours_of, render
 from pcmamba.scans.write import write_ply
-from pcmamba.studies.evaluation import Evaluation
-from pcmamba.studies.part_evaluation import PartEvaluation
 
 T = TypeVar("T")
 COLUMNS = 6

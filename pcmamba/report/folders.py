@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from pcmamba.report.console import as_json
+from pcmamba.runs import free_folder
 from pcmamba.storage import write_text
-from pcmamba.training.run import free_folder
 
 
 def new_folder(stem: str) -> Path:

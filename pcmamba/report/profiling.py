@@ -5,10 +5,10 @@ from pathlib import Path
 
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+from pcmamba.profiling.profile import CLASSES, POINTS_PER_TOKEN, Cost
 from pcmamba.report import console
-from pcmamba.report.figures import panels, save_figure
 from pcmamba.report.folders import new_folder, write_json
-from pcmamba.studies.profiling import CLASSES, POINTS_PER_TOKEN, Cost
+from pcmamba.report.plots import panels, save_figure
 
 PLOTTED = {
     "seconds": ("milliseconds a batch", 1e-3),

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from matplotlib.ticker import PercentFormatter
 
+from pcmamba.evaluation.robustness import Corruption, Robustness
 from pcmamba.report import console
 from pcmamba.report.evaluation import heading, results_folder
-from pcmamba.report.figures import panels, save_figure
 from pcmamba.report.folders import new_folder, write_json
 from pcmamba.report.lettering import plain_lettering, shortened
-from pcmamba.studies.robustness import Corruption, Robustness
+from pcmamba.report.plots import panels, save_figure
 
 MEANINGS: dict[Corruption, str] = {
     "points": "points kept",

@@ -18,7 +18,7 @@ from pcmamba.progress import log, track
 from pcmamba.report import console
 from pcmamba.report.render import CLAY, render_views
 from pcmamba.report.results import UNCALIBRATED, VERDICTS, describe_model
-from pcmamba.storage import whole_file
+from pcmamba.storage import atomic_write
 
 SHEET_START = "<!DOCTYPE html>\n<!-- pcm classify -->"
 FRONT, BACK, ABOVE = (25.0, 20.0), (205.0, 20.0), (10.0, 80.0)
@@ -80,7 +80,7 @@ def write_sheet(path: Path, results: Sequence[Result], classifier: Classifier) -
         model=describe_model(classifier),
         made=f"{date.today()}, pcmamba {__version__}",
     )
-    with whole_file(path) as draft:
+    with atomic_write(path) as draft:
         page.dump(str(draft), encoding="utf-8")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from pcmamba.inference.result import Result
-from pcmamba.storage import whole_file
+from pcmamba.storage import atomic_write
 
 # What a spreadsheet would take for a formula, a number, a date or a truth value, even in quotes.
 NOT_TAKEN_AS_TEXT = re.compile(r"[\s=+\-@＝＋－＠]|(?=.*\d)[\d\We]+$|(true|false)$", re.IGNORECASE)
@@ -15,7 +15,7 @@ NOT_TAKEN_AS_TEXT = re.compile(r"[\s=+\-@＝＋－＠]|(?=.*\d)[\d\We]+$|(true|f
 def write_csv(path: Path, results: Iterable[Result], classes: Sequence[str]) -> None:
     """The byte-order mark tells Excel that the text is UTF-8."""
     with (
-        whole_file(path) as draft,
+        atomic_write(path) as draft,
         draft.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file,
     ):
         table = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)

@@ -10,9 +10,9 @@ from pcmamba.datasets.prepared import open_set
 from pcmamba.models.file import load_model
 from pcmamba.progress import duration
 from pcmamba.report import console
-from pcmamba.report.figures import panels, save_figure
+from pcmamba.report.plots import panels, save_figure
 from pcmamba.report.render import render
-from pcmamba.training.run import Run
+from pcmamba.runs import Run
 from pcmamba.training.trainer import Trained
 
 SHAPES_SHOWN = 5

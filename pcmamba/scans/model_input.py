@@ -14,7 +14,7 @@ from pcmamba.scans.filling import local_triangles
 from pcmamba.scans.frame import Frame, fit_frame
 from pcmamba.scans.handling import InputHandling
 from pcmamba.scans.sampling import (
-    Sample,
+    SurfacePoints,
     farthest_first,
     lengths,
     one_per_cell,
@@ -32,7 +32,7 @@ STRAY_ROUNDS = 4  # strays can hide each other
 
 
 @dataclass(frozen=True)
-class Draw:
+class ModelInput:
     points: np.ndarray  # (handling.points, 3) float32: the model's input
     sources: np.ndarray  # the vertex of the scan that each point is, or lies beside
     frame: Frame  # `frame.apply(scan.vertices)` puts the whole scan where `points` are
@@ -40,20 +40,20 @@ class Draw:
 
 def to_model_input(scan: Scan, handling: InputHandling, view: int = 0) -> np.ndarray:
     """(handling.points, 3) float32. Each `view` is another draw, the same every time."""
-    return draw(scan, handling, view).points
+    return model_input(scan, handling, view).points
 
 
 def model_inputs(scan: Scan, handling: InputHandling, views: int) -> np.ndarray:
     """(views, handling.points, 3): views 0, 1, ..., for little more than the cost of one."""
-    return np.stack([each.points for each in _draws(scan, handling, range(views))])
+    return np.stack([each.points for each in _views(scan, handling, range(views))])
 
 
-def draw(scan: Scan, handling: InputHandling, view: int = 0) -> Draw:
+def model_input(scan: Scan, handling: InputHandling, view: int = 0) -> ModelInput:
     """The model input, with where its points came from and the frame that they are in."""
-    return _draws(scan, handling, [view])[0]
+    return _views(scan, handling, [view])[0]
 
 
-def _draws(scan: Scan, handling: InputHandling, views: Iterable[int]) -> list[Draw]:
+def _views(scan: Scan, handling: InputHandling, views: Iterable[int]) -> list[ModelInput]:
     with np.errstate(over="ignore", invalid="ignore"):  # a stray point may lie at 1e300
         pool, first = _candidates(scan, handling)
     draws = []
@@ -65,11 +65,11 @@ def _draws(scan: Scan, handling: InputHandling, views: Iterable[int]) -> list[Dr
         order = order[: handling.points]
         frame = fit_frame(pool.points[order], handling)
         chosen = pool[np.resize(order, handling.points)]
-        draws.append(Draw(frame.apply(chosen.points), chosen.sources, frame))
+        draws.append(ModelInput(frame.apply(chosen.points), chosen.sources, frame))
     return draws
 
 
-def _candidates(scan: Scan, handling: InputHandling) -> tuple[Sample, np.ndarray]:
+def _candidates(scan: Scan, handling: InputHandling) -> tuple[SurfacePoints, np.ndarray]:
     """The pool, and the farthest-point order of view 0, which cleaning needs anyway."""
     rng = np.random.default_rng(0)
     count = max(handling.points, SURVEY_POINTS) if handling.clean else handling.points
@@ -94,7 +94,9 @@ def _candidates(scan: Scan, handling: InputHandling) -> tuple[Sample, np.ndarray
     return pool, order
 
 
-def _from_mesh(scan: Scan, count: int, clean: bool, rng: np.random.Generator) -> Sample | None:
+def _from_mesh(
+    scan: Scan, count: int, clean: bool, rng: np.random.Generator
+) -> SurfacePoints | None:
     """None where the vertices say more: no area, or a stray triangle or two in a cloud."""
     if len(scan.faces) < min(MIN_POINTS, len(scan.vertices) / 10) or not len(scan.faces):
         return None
@@ -106,13 +108,13 @@ def _from_mesh(scan: Scan, count: int, clean: bool, rng: np.random.Generator) ->
     return sample_triangles(scan.vertices, scan.faces, areas, count, rng)
 
 
-def _from_cloud(scan: Scan, count: int, clean: bool, rng: np.random.Generator) -> Sample:
+def _from_cloud(scan: Scan, count: int, clean: bool, rng: np.random.Generator) -> SurfacePoints:
     total = len(scan.vertices)
     if total < MIN_POINTS:
         raise _too_few(scan.name, total)
     most = max(MAX_CLOUD if clean else 0, 16 * count)
     rows = np.arange(total) if total <= most else rng.choice(total, most, replace=False)
-    pool = Sample(scan.vertices.take(rows, axis=0), rows)
+    pool = SurfacePoints(scan.vertices.take(rows, axis=0), rows)
     if clean:
         pool = pool[~far_points(pool.points)]
     if not lengths(pool.points - pool.points[0]).max() < np.inf:
@@ -121,7 +123,7 @@ def _from_cloud(scan: Scan, count: int, clean: bool, rng: np.random.Generator) -
     return pool[one_per_cell(pool.points, int(10 * count**0.5))] if clean else pool
 
 
-def _even_order(pool: Sample, count: int, name: str) -> np.ndarray:
+def _even_order(pool: SurfacePoints, count: int, name: str) -> np.ndarray:
     """Farthest-point order. Its first points show whether the pool has a shape at all."""
     order = farthest_first(pool.points, max(count, MIN_POINTS))
     first = pool.points[order[:MIN_POINTS]]
@@ -138,8 +140,8 @@ def _even_order(pool: Sample, count: int, name: str) -> np.ndarray:
 
 
 def _between(
-    pool: Sample, order: np.ndarray, count: int, rng: np.random.Generator
-) -> Sample | None:
+    pool: SurfacePoints, order: np.ndarray, count: int, rng: np.random.Generator
+) -> SurfacePoints | None:
     """New candidates on the surface wherever the cloud is too sparse to give `count` even ones."""
     even = pool.points[order]
     spacing = _spacing(even) if len(order) == count else 0.0
@@ -151,7 +153,7 @@ def _between(
     if spacing:  # no more than the sparse regions can use
         wanted = int(min(wanted, 1 + 2 * areas.sum() / spacing**2))
     filling = sample_triangles(pool.points, faces, areas, wanted, rng)
-    return Sample(filling.points, pool.sources[filling.sources])
+    return SurfacePoints(filling.points, pool.sources[filling.sources])
 
 
 def _spacing(even: np.ndarray) -> float:

@@ -11,18 +11,18 @@ FACES_AT_ONCE = 16_384  # keeps the corners of a huge mesh in the processor's ca
 
 
 @dataclass(frozen=True)
-class Sample:
+class SurfacePoints:
     points: np.ndarray  # (n, 3) float64, in the scan's coordinates
     sources: np.ndarray  # (n,), the vertex of the scan that each point is, or lies beside
 
     def __len__(self) -> int:
         return len(self.points)
 
-    def __getitem__(self, rows: np.ndarray) -> "Sample":
-        return Sample(self.points[rows], self.sources[rows])
+    def __getitem__(self, rows: np.ndarray) -> "SurfacePoints":
+        return SurfacePoints(self.points[rows], self.sources[rows])
 
-    def __add__(self, other: "Sample") -> "Sample":
-        return Sample(np.r_[self.points, other.points], np.r_[self.sources, other.sources])
+    def __add__(self, other: "SurfacePoints") -> "SurfacePoints":
+        return SurfacePoints(np.r_[self.points, other.points], np.r_[self.sources, other.sources])
 
 
 def lengths(vectors: np.ndarray) -> np.ndarray:
@@ -41,7 +41,7 @@ def triangle_areas(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
 
 def sample_triangles(
     vertices: np.ndarray, faces: np.ndarray, areas: np.ndarray, count: int, rng: np.random.Generator
-) -> Sample:
+) -> SurfacePoints:
     """`count` points by area. Equal steps along the summed areas leave no region short."""
     summed = np.cumsum(areas)
     steps = (np.arange(count) + 0.5) * (summed[-1] / count)
@@ -49,7 +49,7 @@ def sample_triangles(
     weights = rng.standard_exponential((count, 3))  # normalised, these are uniform on a triangle
     weights /= weights @ np.ones((3, 1))
     points = (weights[:, None] @ vertices.take(corners, axis=0))[:, 0]
-    return Sample(points, corners[np.arange(count), weights.argmax(1)])
+    return SurfacePoints(points, corners[np.arange(count), weights.argmax(1)])
 
 
 def one_per_cell(points: np.ndarray, cells: int) -> np.ndarray:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pcmamba.storage import whole_file
+from pcmamba.storage import atomic_write
 
 TYPE_NAMES = {"<f4": "float", "<f8": "double", "|u1": "uchar", "<i4": "int"}
 
@@ -32,7 +32,7 @@ def write_ply(
     if faces is not None and len(faces):
         header += [f"element face {len(faces)}", "property list uchar int vertex_indices"]
         blocks.append(np.rec.fromarrays([np.full(len(faces), 3), faces], dtype="u1,(3,)<i4"))
-    with whole_file(Path(path)) as draft, draft.open("wb") as file:
+    with atomic_write(Path(path)) as draft, draft.open("wb") as file:
         file.write("\n".join([*header, "end_header\n"]).encode("ascii"))
         for block in blocks:
             file.write(block.data)

@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from pcmamba import ops
+from pcmamba import distributed, ops
 from pcmamba.errors import UsageError
-from pcmamba.training import cluster
 from pcmamba.training.data import select
 from pcmamba.training.few_shot import few_shot
 from pcmamba.training.settings import Overrides, Settings, resolve_settings
@@ -70,7 +69,7 @@ def _launch(
     device: str | None,
     backend: str | None,
 ) -> Trained:
-    with ops.use_backend(backend), cluster.joined(device) as own_device:
+    with ops.use_backend(backend), distributed.joined(device) as own_device:
         selection = select(open_data(settings, data_dir), settings)
         plan = make_plan(model, preset, settings, selection)
         if settings.task == "few-shot":

@@ -6,11 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcmamba import ops
+from pcmamba import distributed, ops
 from pcmamba.datasets.augment import augment, random_subset
 from pcmamba.datasets.prepared import UNLABELLED, PreparedSet
 from pcmamba.errors import PcmError
-from pcmamba.training import cluster
 from pcmamba.training.settings import Settings
 
 
@@ -70,7 +69,7 @@ class Batches:
     def __init__(self, selection: Selection, settings: Settings, device: torch.device) -> None:
         self.selection, self.settings, self.device = selection, settings, device
         self.size, self.steps = batch_plan(len(selection.train), settings)
-        if self.size < 2 * cluster.size():
+        if self.size < 2 * distributed.world_size():
             raise PcmError(
                 f"{selection.prepared.path}: a batch holds {self.size} training samples, and "
                 "each device needs 2. Add samples, raise batch_size or use fewer devices."
@@ -102,12 +101,12 @@ class Batches:
 
     def __getitem__(self, step: int) -> Batch:
         """Also seeds the rest of the step: augmentation, dropout and masks."""
-        seeds = np.random.SeedSequence([self.settings.seed, step, cluster.rank(), 1])
+        seeds = np.random.SeedSequence([self.settings.seed, step, distributed.rank(), 1])
         torch.manual_seed(int(seeds.generate_state(1)[0]))
         epoch, place = divmod(step, self.steps)
         if epoch != self.epoch:
             self.epoch, self.rows = epoch, self._rows(epoch)
-        rows = self.rows[place, cluster.rank() :: cluster.size()]
+        rows = self.rows[place, distributed.rank() :: distributed.world_size()]
         points, labels, *parts = [array[rows] for array in self.resident] or [
             torch.from_numpy(array[rows.numpy()]).to(self.device) for array in self.stored
         ]
@@ -116,7 +115,7 @@ class Batches:
             ops.gather(points, chosen), self.settings.augment, self.selection.principal
         )
         part_labels = parts[0].gather(1, chosen).long() if parts else None
-        return Batch(points, labels, part_labels, len(rows) * cluster.size() / self.size)
+        return Batch(points, labels, part_labels, len(rows) * distributed.world_size() / self.size)
 
 
 def batch_plan(samples: int, settings: Settings) -> tuple[int, int]:

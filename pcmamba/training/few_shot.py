@@ -10,8 +10,8 @@ from pcmamba.datasets.episodes import episode_rows
 from pcmamba.datasets.prepared import PreparedSet
 from pcmamba.models.file import load_model
 from pcmamba.progress import log, quietly, track
+from pcmamba.runs import Outcome, Plan, claim_run
 from pcmamba.training.data import Selection
-from pcmamba.training.run import Outcome, Plan, claim_run
 from pcmamba.training.start import load_start
 from pcmamba.training.tasks import ClassTask
 from pcmamba.training.trainer import Trained, make_plan, make_task, train

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from pcmamba import distributed
 from pcmamba.errors import PcmError
 from pcmamba.models.file import read_tensors, write_tensors
 from pcmamba.records import Record
-from pcmamba.storage import parse_record
-from pcmamba.training import cluster
 from pcmamba.training.tasks import ClassTask
+from pcmamba.versioning import parse_record
 
 MOST_PIECES = 400
 PICTURE_POINTS = 1024
@@ -45,7 +45,7 @@ def write_gallery(path: Path, task: ClassTask) -> None:
         names=[selection.prepared.index.samples[row].id for row in rows],
         labels=[selection.classes[label] for label in selection.labels[rows]],
     )
-    if cluster.is_writer():
+    if distributed.is_writer():
         write_tensors(path, {"features": features.half(), "points": points}, index)
 
 

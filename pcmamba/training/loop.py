@@ -6,16 +6,16 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from pcmamba import distributed
 from pcmamba.errors import PcmError
 from pcmamba.models.file import ModelCard, layouts, read_tensors, write_tensors
 from pcmamba.progress import log, track
 from pcmamba.records import Record
-from pcmamba.storage import parse_record
-from pcmamba.training import cluster
+from pcmamba.runs import Run
 from pcmamba.training.data import Batches
-from pcmamba.training.run import Run
 from pcmamba.training.step import Stepper, learning_rate
 from pcmamba.training.tasks import Task
+from pcmamba.versioning import parse_record
 
 SAVE_SECONDS = 60  # the most that a kill can cost
 EPOCH_SAVE_SECONDS = 2  # the end of an epoch is saved too, unless epochs are shorter than this
@@ -77,13 +77,13 @@ class Loop:
 
     def _end_epoch(self, done: int) -> None:
         epoch, selection = done // self.batches.steps, self.task.selection
-        sums = cluster.from_everyone({name: total.item() for name, total in self.sums.items()})
+        sums = distributed.all_gather({name: total.item() for name, total in self.sums.items()})
         row = {"epoch": epoch} | {
             name: sum(each[name] for each in sums) / len(sums) / self.batches.steps
             for name in self.sums
         }
         self.sums, merit = {}, None
-        cluster.share_buffers(self.network)
+        distributed.broadcast_buffers(self.network)
         self.network.eval()
         if len(selection.val):
             scores = self.task.scores(selection.val)
@@ -123,7 +123,7 @@ class Loop:
         before, self.clock = self.clock, time.monotonic()
         seconds = self.at.seconds + self.clock - before
         self.at = self.at.model_copy(update={"step": done, "seconds": seconds})
-        if not cluster.is_writer():
+        if not distributed.is_writer():
             return
         parts = {"weights": weights, "kept": self.kept, "moments": moments, "sums": self.sums}
         tensors = {f"{part}/{name}": t for part, held in parts.items() for name, t in held.items()}

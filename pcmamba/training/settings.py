@@ -16,8 +16,8 @@ from pydantic import (
 
 from pcmamba.datasets.augment import Augmentation
 from pcmamba.errors import UsageError, unknown
+from pcmamba.models.architectures import ModelSettings, model_settings
 from pcmamba.models.base import Rate
-from pcmamba.models.catalogue import ModelSettings, model_settings
 from pcmamba.models.reconstruction import masked_count
 from pcmamba.presets import is_file_name, merged, parse_yaml, preset_names, read_preset, read_yaml
 from pcmamba.records import Record, first_fault

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from pcmamba import distributed
+from pcmamba.evaluation.predict import device_of
 from pcmamba.ops.devices import has_bfloat16, reuse_freed_memory
-from pcmamba.training import cluster
 from pcmamba.training.data import Batch
 from pcmamba.training.muon import Muon
-from pcmamba.training.predict import device_of
 from pcmamba.training.settings import Settings
 from pcmamba.training.tasks import Task
 
@@ -54,7 +54,7 @@ class Stepper:
         )
         self.norms = [m for m in task.network.modules() if isinstance(m, nn.BatchNorm1d)]
         self.forward = task.network
-        if cluster.size() > 1:
+        if distributed.world_size() > 1:
             self.forward = DistributedDataParallel(self.forward)
         if settings.compile:
             self.forward = torch.compile(self.forward, mode="reduce-overhead")

@@ -8,12 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pcmamba.datasets.augment import TURNS, augment, grafted
+from pcmamba.datasets.augment import TURNS, augment, rsmix
 from pcmamba.datasets.foreign import foreign_clouds
+from pcmamba.evaluation import metrics
+from pcmamba.evaluation.predict import Arrays, class_scores, device_of, over_batches, part_scores
 from pcmamba.models.reconstruction import branch_weights
-from pcmamba.training import metrics
 from pcmamba.training.data import Batch, Selection
-from pcmamba.training.predict import Arrays, class_scores, device_of, over_batches, part_scores
 from pcmamba.training.settings import Settings
 
 EVALUATION_BATCH = 16
@@ -52,7 +52,7 @@ class ClassTask(Task):
         points, known, smoothing = batch.points, len(batch.labels), self.settings.smoothing
         targets = batch.labels
         if self.settings.graft:
-            points, replaced = grafted(points, self.settings.graft)
+            points, replaced = rsmix(points, self.settings.graft)
             own = F.one_hot(targets, len(self.selection.classes)).float()
             targets = own.lerp(own.roll(1, 0), replaced[:, None])
         if count := round(self.settings.foreign * known):

@@ -7,18 +7,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from pcmamba import __version__
+from pcmamba import __version__, distributed
 from pcmamba.datasets.prepared import PreparedSet, data_folder, open_set
+from pcmamba.evaluation.calibration import fit_calibration
 from pcmamba.models.file import ModelCard, write_tensors
 from pcmamba.presets import read_preset
 from pcmamba.progress import duration, log
 from pcmamba.records import Record
-from pcmamba.training import cluster
+from pcmamba.runs import Outcome, Plan, Run, Seen, claim_run
 from pcmamba.training.data import Selection
-from pcmamba.training.fit_calibration import fit_calibration
 from pcmamba.training.gallery import write_gallery
 from pcmamba.training.loop import Loop, Position
-from pcmamba.training.run import Outcome, Plan, Run, Seen, claim_run
 from pcmamba.training.settings import Settings
 from pcmamba.training.start import load_start
 from pcmamba.training.tasks import TASKS, ClassTask, Task
@@ -104,11 +103,11 @@ def train(
             if isinstance(task, ClassTask) and plan.settings.task == "classes":
                 card = _calibrated(card, task)
                 write_gallery(run.gallery_file, task)
-            if cluster.is_writer():
+            if distributed.is_writer():
                 write_tensors(run.model_file, task.network.state_dict(), card)
             outcome = Outcome(epochs=len(end.history), seconds=end.seconds, metrics=_metrics(end))
             run.write(outcome)
-            cluster.from_everyone(None)  # the files are whole before anyone reads them
+            distributed.barrier()  # the files are whole before anyone reads them
     return Trained(run=str(run.path), model=str(run.model_file), **outcome.model_dump())
 
 

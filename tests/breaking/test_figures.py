@@ -5,13 +5,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.random import default_rng
 
-from pcmamba.datasets.breaking.figures import synthetic_figure
 from pcmamba.datasets.breaking.foreign import foreign_object
 from pcmamba.datasets.breaking.geometry import X, join, lathe, random_rotation, rotation
 from pcmamba.datasets.breaking.kit import ARM, BODY, HEAD, LEG, load_kit
 from pcmamba.datasets.breaking.pieces import break_figure
 from pcmamba.datasets.breaking.posing import bone_transforms, skinned
 from pcmamba.datasets.breaking.remeshing import fused
+from pcmamba.datasets.breaking.synthetic import synthetic_figure
 from pcmamba.scans.model_input import MIN_POINTS
 
 

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 from pcmamba.datasets import clouds
-from pcmamba.datasets.breaking.figures import synthetic_figure
+from pcmamba.datasets.breaking.synthetic import synthetic_figure
 from pcmamba.datasets.kinds import KINDS
 from pcmamba.datasets.prepared import open_set
 from pcmamba.errors import PcmError
 from pcmamba.scans.write import write_ply
-from pcmamba.storage import sole_writer
+from pcmamba.storage import write_lock
 
 
 @pytest.fixture
@@ -137,7 +137,7 @@ def test_a_full_disk_leaves_the_earlier_set_whole(pcm, scans, write_scans, monke
 
 
 def test_a_second_command_on_the_same_set_is_refused(pcm, scans):
-    with sole_writer(Path("data/terracotta")):
+    with write_lock(Path("data/terracotta")):
         assert "another pcm command" in pcm("prepare", "terracotta", "scans").err
 
 

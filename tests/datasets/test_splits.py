@@ -3,7 +3,7 @@ from collections import Counter, defaultdict
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pcmamba.datasets.clouds import Row
+from pcmamba.datasets.clouds import Converted
 from pcmamba.datasets.prepared import Sample
 from pcmamba.datasets.splits import PUBLISHED, SplitRules, assign_splits
 
@@ -11,7 +11,7 @@ GROWING = SplitRules(remembered=True)
 
 
 def row(name, label, split=None, group="", content=None):
-    return Row(name, name, content or name, label, split, group, {})
+    return Converted(name, name, content or name, label, split, group, {})
 
 
 def rows_of(split=None, **counts):

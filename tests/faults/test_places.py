@@ -4,7 +4,7 @@ import errno
 import os
 from pathlib import Path
 
-from pcmamba.storage import sole_writer
+from pcmamba.storage import write_lock
 
 
 def test_a_read_only_folder(pcm, work, monkeypatch):
@@ -29,7 +29,7 @@ def test_a_second_command_is_refused_and_changes_nothing(pcm, work):
     assert pcm(*work.arguments).status == 0
     before = work.product()
     (place,) = Path("out").glob("study-*" if work.name == "ablate" else "[!.]*")
-    with sole_writer(place):
+    with write_lock(place):
         result = pcm(*work.arguments)
     assert result.status == 1 and f"{place}: another pcm command" in result.err
     assert work.product() == before

@@ -22,11 +22,11 @@ from hypothesis import strategies as st
 from safetensors.torch import save_file
 
 import pcmamba
+from pcmamba.ablation.study import read_study
 from pcmamba.datasets.prepared import open_set
 from pcmamba.errors import PcmError
 from pcmamba.models.file import read_tensors
 from pcmamba.presets import parse_yaml
-from pcmamba.studies.study import read_study
 from pcmamba.training.settings import resolve_settings
 
 STORED = Path(__file__).parents[1] / "stored" / "format-1"

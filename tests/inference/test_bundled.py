@@ -8,8 +8,8 @@ import tiny
 from scipy.spatial.transform import Rotation
 
 import pcmamba
-from pcmamba.datasets.breaking.figures import synthetic_figure
 from pcmamba.datasets.breaking.pieces import CLASSES, break_figure
+from pcmamba.datasets.breaking.synthetic import synthetic_figure
 from pcmamba.models.file import BUNDLED
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "fragment.ply"

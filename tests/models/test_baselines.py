@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from pcmamba import ops
 from pcmamba.errors import UsageError
 from pcmamba.models import dgcnn
-from pcmamba.models.catalogue import create_model
+from pcmamba.models.architectures import create_model
 from pcmamba.models.point_mae import TransformerBlock
 from pcmamba.training.settings import resolve_settings
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from pcmamba.errors import PcmError
-from pcmamba.models.catalogue import model_settings
+from pcmamba.models.architectures import model_settings
 from pcmamba.models.file import ModelCard, load_model, write_tensors
 from pcmamba.scans.handling import InputHandling
 

@@ -4,7 +4,7 @@ from against_float64 import assert_near
 
 import pcmamba
 from pcmamba import ops
-from pcmamba.models.catalogue import model_settings
+from pcmamba.models.architectures import model_settings
 from pcmamba.models.reconstruction import Reconstructor
 
 SMALL = ["manbo-small", "mlgtm-small"]

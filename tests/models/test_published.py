@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from pcmamba.errors import PcmError
-from pcmamba.models.catalogue import model_settings
+from pcmamba.models.architectures import model_settings
 from pcmamba.models.file import ModelCard
 from pcmamba.scans.handling import InputHandling
 from pcmamba.training.start import load_start

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from pcmamba.models.catalogue import model_settings
+from pcmamba.models.architectures import model_settings
 from pcmamba.models.reconstruction import Reconstructor, branch_weights, chamfer, masked_count
 
 

@@ -70,7 +70,7 @@ def compile_launches(capability, work):
     sys.modules["pcmamba.ops.gpu"] = module_from_spec(find_spec("pcmamba.ops.gpu"))
     import_module("pcmamba.ops.gpu.tiles").launch = compile_instead
     library = torch.library.Library("pcmamba", "IMPL")
-    for file in ops.conv, ops.edges, ops.hilbert, ops.norm, ops.scan, ops.search:
+    for file in ops.conv, ops.edges, ops.hilbert, ops.norm, ops.selective, ops.search:
         for operation in vars(file).values():
             if isinstance(operation, ops.operation.Operation):
                 library.impl(operation.name, operation._forward, "Meta", allow_override=True)

@@ -38,7 +38,7 @@ def test_half_precision_slices(triton_device, name, dtype, tolerance):
 def test_the_scan_across_chunks_segments_and_tiles(
     triton_device, monkeypatch, programs, n, channels
 ):
-    monkeypatch.setattr("pcmamba.ops.gpu.scan.PROGRAMS", programs)
+    monkeypatch.setattr("pcmamba.ops.gpu.selective.PROGRAMS", programs)
     given = arguments_for("selective_scan", batch=1, n=n, channels=channels)
     inputs = {name: value.detach() for name, value in zip(SCAN_INPUTS, given)}
     inputs["dt_bias"] -= 5  # small steps, so that the first is still felt at the last

@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 
 from pcmamba.errors import PcmError
 from pcmamba.scans.handling import FRAGMENT_HANDLING, InputHandling
-from pcmamba.scans.model_input import draw, model_inputs, to_model_input
+from pcmamba.scans.model_input import model_input, model_inputs, to_model_input
 from pcmamba.scans.scan import Scan
 
 PLAIN = InputHandling(points=256)
@@ -78,8 +78,8 @@ def test_one_fragment_gives_one_input(form):
 def test_162_vertices_are_filled_along_their_mesh():
     coarse = trimesh.creation.icosphere(2)
     vertices = bent(coarse.vertices)
-    mesh = draw(Scan(vertices, np.array(coarse.faces)), FRAGMENT_HANDLING)
-    cloud = draw(Scan(vertices), FRAGMENT_HANDLING)
+    mesh = model_input(Scan(vertices, np.array(coarse.faces)), FRAGMENT_HANDLING)
+    cloud = model_input(Scan(vertices), FRAGMENT_HANDLING)
     filled = mesh.frame.apply(
         cloud.points @ cloud.frame.rotation.T * cloud.frame.scale + cloud.frame.centre
     )
@@ -91,12 +91,12 @@ def test_162_vertices_are_filled_along_their_mesh():
 def test_cleaning_spares_a_thin_extremity():
     rod = np.c_[np.linspace(1, 1.6, 40), np.full(40, 0.4), np.zeros(40)]
     scan = Scan(np.r_[SURFACE, rod])
-    assert scan.vertices[draw(scan, FRAGMENT_HANDLING).sources, 0].max() > 1.55
+    assert scan.vertices[model_input(scan, FRAGMENT_HANDLING).sources, 0].max() > 1.55
 
 
 def test_filling_keeps_the_walls_of_a_shell_apart():
     scan = Scan(np.r_[SPHERE.vertices, 0.75 * SPHERE.vertices @ POSE])
-    result = draw(scan, InputHandling(points=2048, clean=True))
+    result = model_input(scan, InputHandling(points=2048, clean=True))
     radii = np.linalg.norm(result.points * result.frame.scale + result.frame.centre, axis=1)
     assert np.mean(abs(radii - 0.875) < 0.08) < 0.02
 
@@ -104,7 +104,7 @@ def test_filling_keeps_the_walls_of_a_shell_apart():
 def test_meshes_are_sampled_by_area():
     corners = np.array([[0.0, 0, 0], [1, 0, 0], [0, 1, 0]])
     scan = Scan(np.r_[corners, 2 * corners + [0, 0, 5]], np.array([[0, 1, 2], [3, 4, 5]]))
-    assert np.mean(draw(scan, InputHandling()).sources >= 3) == pytest.approx(0.8, abs=0.03)
+    assert np.mean(model_input(scan, InputHandling()).sources >= 3) == pytest.approx(0.8, abs=0.03)
 
 
 def test_views_repeat_differ_and_start_evenly():
@@ -121,7 +121,7 @@ def test_views_repeat_differ_and_start_evenly():
 @given(st.integers(32, 256), st.integers(0, 2), st.sampled_from(["principal", "upright"]))
 def test_a_small_cloud_keeps_its_very_points(count, view, frame):
     scan = Scan(SURFACE[np.arange(count) % 200])  # some are duplicates
-    result = draw(scan, InputHandling(points=256, frame=frame), view)
+    result = model_input(scan, InputHandling(points=256, frame=frame), view)
     assert sorted(result.sources[:count]) == list(range(count))
     assert result.points == pytest.approx(result.frame.apply(scan.vertices)[result.sources])
     assert np.linalg.det(result.frame.rotation) == pytest.approx(1)
@@ -129,7 +129,7 @@ def test_a_small_cloud_keeps_its_very_points(count, view, frame):
 
 @pytest.mark.parametrize("up", "xyz")
 def test_up_turns_to_y_without_a_mirror(up):
-    result = draw(Scan(SURFACE[:256]), InputHandling(points=256, frame="unscaled", up=up))
+    result = model_input(Scan(SURFACE[:256]), InputHandling(points=256, frame="unscaled", up=up))
     heights = SURFACE[result.sources, "xyz".index(up)]
     assert result.points[:, 1] == pytest.approx(heights - heights.mean(), abs=1e-6)
     assert np.linalg.det(result.frame.rotation) == pytest.approx(1)
@@ -156,6 +156,6 @@ class TestAwkwardClouds:
 
     def test_a_flat_grid_is_sampled_alike_at_any_scale(self, handling):
         grid = np.mgrid[:60, :40, :1].reshape(3, -1).T
-        small, large = (draw(Scan(grid * scale), handling) for scale in (0.001, 1000.0))
+        small, large = (model_input(Scan(grid * scale), handling) for scale in (0.001, 1000.0))
         assert np.array_equal(small.sources, large.sources)
         assert abs(small.points) == pytest.approx(abs(large.points), abs=1e-5)

@@ -11,8 +11,8 @@ import tiny
 import pcmamba
 from pcmamba.datasets.prepared import open_set
 from pcmamba.models.file import read_tensors
-from pcmamba.storage import FORMAT_VERSION
-from pcmamba.training.run import Run
+from pcmamba.runs import Run
+from pcmamba.versioning import FORMAT_VERSION
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))

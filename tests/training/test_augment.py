@@ -1,6 +1,6 @@
 import torch
 
-from pcmamba.datasets.augment import Augmentation, augment, grafted
+from pcmamba.datasets.augment import Augmentation, augment, rsmix
 
 
 def clouds(*sides):
@@ -29,7 +29,7 @@ def test_a_share_of_the_clouds_turns_by_right_angles_about_the_up_axis():
 def test_a_graft_is_the_previous_clouds_ball_in_place_of_its_own():
     torch.manual_seed(0)
     points = torch.randn(300, 40, 3)
-    mixed, fractions = grafted(points, share=0.5)
+    mixed, fractions = rsmix(points, share=0.5)
     assert 0.4 < (fractions > 0).float().mean() < 0.6 and fractions.max() == 0.5
     for own, donor, result, fraction in zip(points, points.roll(1, 0), mixed, fractions):
         count = round(40 * fraction.item())

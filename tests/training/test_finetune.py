@@ -10,8 +10,8 @@ from safetensors.torch import load_file
 
 import pcmamba
 from pcmamba.models.file import load_model
+from pcmamba.runs import Run
 from pcmamba.training import loop
-from pcmamba.training.run import Run
 from pcmamba.training.step import Stepper
 from pcmamba.training.tasks import ClassTask
 
@@ -218,11 +218,12 @@ def test_two_processes_train_resume_and_evaluate_like_one(pcm, shapes):
 
 STOPS_MIDWAY = """
 from pcmamba.cli.main import main
-from pcmamba.training import cluster, loop
+from pcmamba import distributed
+from pcmamba.training import loop
 
 def rate(settings, step, steps, real=loop.learning_rate):
     if step == 11:
-        cluster.from_everyone(None)
+        distributed.barrier()
         raise SystemExit(1)
     return real(settings, step, steps)
 

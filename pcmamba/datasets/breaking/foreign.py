@@ -13,7 +13,6 @@ from pcmamba.datasets.breaking.geometry import (
     Y,
     Z,
     blob,
-    draw,
     face_vectors,
     join,
     lathe,
@@ -23,6 +22,7 @@ from pcmamba.datasets.breaking.geometry import (
     points_on,
     random_rotation,
     rotation,
+    weighted_indices,
 )
 from pcmamba.datasets.breaking.parts import MeshPart
 from pcmamba.datasets.breaking.surfaces import POINTS, patch, scanned, solid
@@ -48,7 +48,7 @@ def foreign_object(rng: Generator) -> Scan:
         part = MeshPart(mesh, rng, 2 * POINTS)
         points = patch(part, random_cell(part.points, 1, True, rng), len(part.points))
     else:
-        points = points_on(mesh, draw(lengths(face_vectors(mesh)), POINTS, rng), rng)
+        points = points_on(mesh, weighted_indices(lengths(face_vectors(mesh)), POINTS, rng), rng)
     return Scan(scanned(points, rng).astype(float), name="a foreign object")
 
 

@@ -73,7 +73,7 @@ def face_vectors(mesh: Mesh) -> np.ndarray:
     return np.cross(b - a, c - a) / 2
 
 
-def draw(weights: np.ndarray, count: int, rng: Generator) -> np.ndarray:
+def weighted_indices(weights: np.ndarray, count: int, rng: Generator) -> np.ndarray:
     """`count` indices in proportion to `weights`, in random order."""
     shares = np.cumsum(weights, dtype=float)
     ends = (shares / shares[-1] * count + rng.random()).astype(int)

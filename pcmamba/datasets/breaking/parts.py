@@ -10,11 +10,11 @@ from pcmamba.datasets.breaking.geometry import (
     Mesh,
     Waves,
     components,
-    draw,
     face_vectors,
     points_on,
     principal_axes,
     unit,
+    weighted_indices,
 )
 from pcmamba.datasets.breaking.kit import ARM, LEG
 from pcmamba.scans.sampling import lengths
@@ -39,7 +39,7 @@ class MeshPart(Part):
         vectors = face_vectors(self.mesh)
         areas = lengths(vectors)
         self.area, self._face_normals = float(areas.sum()), unit(vectors)
-        self._sampled = draw(areas, samples, rng)
+        self._sampled = weighted_indices(areas, samples, rng)
         super().__init__(points_on(self.mesh, self._sampled, rng))
 
     def sparse(self, count: float, rng: Generator) -> "MeshPart":
@@ -82,7 +82,7 @@ class MeshPart(Part):
         count = int(min(area / self.area, 1) * len(self.points))
         if not count:
             return self.points[:0]
-        points = points_on(fans, draw(lengths(vectors), count, self._rng), self._rng)
+        points = points_on(fans, weighted_indices(lengths(vectors), count, self._rng), self._rng)
         rough = Waves(self._rng, area**0.5, 0.03 * area**0.5, 2)
         return (points + rough(points)).astype(np.float32)
 
@@ -92,7 +92,7 @@ class MeshPart(Part):
         start, end = self.mesh.vertices[edges.T]
         spans = lengths(end - start)
         count = min(int(spans.sum() / spacing), len(self.points) // 8)
-        chosen = draw(spans, count, rng) if count else np.empty(0, int)
+        chosen = weighted_indices(spans, count, rng) if count else np.empty(0, int)
         points = start[chosen] + rng.random((count, 1)) * (end - start)[chosen]
         return points, self._outward(points, self._face_normals[faces[chosen]])
 

@@ -8,9 +8,9 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from pcmamba.datasets.conversion import Conversion, Entry, Request
+from pcmamba.datasets.conversion import Conversion, Entry, SourceOptions
 from pcmamba.datasets.prepared import SPLITS, UNLABELLED, Split
-from pcmamba.datasets.sources.search import matching
+from pcmamba.datasets.sources.locate import matching
 from pcmamba.datasets.sources.stacks import check_clouds, check_parts, cloud_scan, whole_numbers
 from pcmamba.datasets.splits import SplitRules
 from pcmamba.errors import PcmError
@@ -41,7 +41,7 @@ class _Pack:
         return whole_numbers(self.arrays[key], shape, limit, f"{self.file}: `{key}`", least)
 
 
-def convert(request: Request) -> Conversion:
+def convert(request: SourceOptions) -> Conversion:
     files = _find(request)
     packs = [_load(file) for file in files]
     first = packs[0]
@@ -68,7 +68,7 @@ def convert(request: Request) -> Conversion:
     )
 
 
-def _find(request: Request) -> dict[Path, Split | None]:
+def _find(request: SourceOptions) -> dict[Path, Split | None]:
     if request.source.is_file():
         return {request.source: None}
     found = matching(files_below(request.source), "*.npz")

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from pcmamba.datasets.conversion import Conversion, Entry, Request, Skipped
+from pcmamba.datasets.conversion import Conversion, Entry, Skipped, SourceOptions
 from pcmamba.datasets.prepared import Split
 from pcmamba.datasets.sources.catalogue import Listing, ScanFinder, folded, read_catalogue
-from pcmamba.datasets.sources.search import inside_wrappers, matching
+from pcmamba.datasets.sources.locate import inside_wrappers, matching
 from pcmamba.datasets.splits import SplitRules
 from pcmamba.errors import PcmError
 from pcmamba.progress import log
@@ -40,7 +40,7 @@ class _Labelled:
     split: Split | None = None
 
 
-def convert(request: Request) -> Conversion:
+def convert(request: SourceOptions) -> Conversion:
     root = request.source.parent if request.source.is_file() else request.source
     files = files_below(root)
     top = inside_wrappers(root, files)
@@ -77,7 +77,7 @@ def convert(request: Request) -> Conversion:
     return Conversion(entries, len(entries), handling, rules=rules, skipped=skipped)
 
 
-def _catalogue(request: Request, top_files: list[Path]) -> tuple[Path, list[Listing]] | None:
+def _catalogue(request: SourceOptions, top_files: list[Path]) -> tuple[Path, list[Listing]] | None:
     if request.source.is_file():
         listings = read_catalogue(request.source, request.encoding)
         if listings is None:

@@ -6,7 +6,7 @@ from functools import partial
 from math import ceil
 from pathlib import Path
 
-from pcmamba.datasets.conversion import Conversion, Entry, Request
+from pcmamba.datasets.conversion import Conversion, Entry, SourceOptions
 from pcmamba.datasets.prepared import Split
 from pcmamba.datasets.splits import SHARES, SplitRules
 from pcmamba.progress import log
@@ -27,7 +27,7 @@ FRAME_FOLDERS = {"csv_local", "csv_global", "local_frame", "global_frame"}
 TEST_SHARE = 0.25
 
 
-def convert(request: Request) -> Conversion:
+def convert(request: SourceOptions) -> Conversion:
     scenes = _scenes(files_below(request.source))
     if not scenes:
         raise request.wrong_source()

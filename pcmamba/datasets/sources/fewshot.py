@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from pcmamba.datasets.conversion import Conversion, Entry, Request
+from pcmamba.datasets.conversion import Conversion, Entry, SourceOptions
 from pcmamba.datasets.episodes import EPISODE_TAG, TEST_SHAPES, episode_name
 from pcmamba.datasets.prepared import Split
+from pcmamba.datasets.sources.locate import matching
 from pcmamba.datasets.sources.modelnet import CLASSES, HALVES, HANDLING
 from pcmamba.datasets.sources.pickles import load_arrays
-from pcmamba.datasets.sources.search import matching
 from pcmamba.datasets.sources.stacks import check_clouds, cloud_scan, whole_numbers
 from pcmamba.datasets.splits import SplitRules
 from pcmamba.errors import PcmError
@@ -20,7 +20,7 @@ from pcmamba.scans.folders import files_below
 OFFICIAL = {"train": 4500, "test": 6000}  # ten folds each of 5 and 10 ways, 10 and 20 shots
 
 
-def convert(request: Request) -> Conversion:
+def convert(request: SourceOptions) -> Conversion:
     folds = {
         file: (int(task[1]), int(task[2]), int(file.stem))
         for file in matching(files_below(request.source), "*.pkl")

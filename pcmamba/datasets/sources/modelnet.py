@@ -3,9 +3,9 @@
 from functools import partial
 from pathlib import Path
 
-from pcmamba.datasets.conversion import Conversion, Entry, Request
+from pcmamba.datasets.conversion import Conversion, Entry, SourceOptions
 from pcmamba.datasets.prepared import Split
-from pcmamba.datasets.sources.search import listed_names, matching
+from pcmamba.datasets.sources.locate import listed_names, matching
 from pcmamba.datasets.sources.stacks import hdf5_entries, ply_data_files
 from pcmamba.datasets.splits import PUBLISHED
 from pcmamba.errors import PcmError
@@ -24,7 +24,7 @@ OFFICIAL_HDF5 = {"train": 9840, "test": 2468}
 HALVES: tuple[Split, ...] = ("train", "test")
 
 
-def convert(request: Request) -> Conversion:
+def convert(request: SourceOptions) -> Conversion:
     files = files_below(request.source)
     # A list without its shapes, as in a folder of notes, is not the resampled set.
     for train_list in matching(files, "modelnet40_train.txt"):

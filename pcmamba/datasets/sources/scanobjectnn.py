@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from pcmamba.datasets.conversion import Conversion, Request
+from pcmamba.datasets.conversion import Conversion, SourceOptions
 from pcmamba.datasets.prepared import Split
-from pcmamba.datasets.sources.search import matching
+from pcmamba.datasets.sources.locate import matching
 from pcmamba.datasets.sources.stacks import hdf5_entries
 from pcmamba.datasets.splits import PUBLISHED
 from pcmamba.scans.folders import files_below
@@ -23,7 +23,7 @@ VARIANTS = {
 PREFIXES: dict[Split, str] = {"train": "training", "test": "test"}
 
 
-def convert(request: Request) -> Conversion:
+def convert(request: SourceOptions) -> Conversion:
     folder, ending, official = VARIANTS[request.variant]
     files = files_below(request.source)
     stacks: dict[Path, Split] = {}

@@ -2,9 +2,9 @@
 
 from functools import partial
 
-from pcmamba.datasets.conversion import Conversion, Entry, Request
+from pcmamba.datasets.conversion import Conversion, Entry, SourceOptions
 from pcmamba.datasets.prepared import Split
-from pcmamba.datasets.sources.search import listed_names, matching
+from pcmamba.datasets.sources.locate import listed_names, matching
 from pcmamba.datasets.splits import PUBLISHED
 from pcmamba.scans.folders import files_below
 from pcmamba.scans.handling import InputHandling
@@ -15,7 +15,7 @@ OFFICIAL = {"train": 41_952, "test": 10_518}
 LISTS: dict[str, Split] = {"train.txt": "train", "test.txt": "test"}
 
 
-def convert(request: Request) -> Conversion:
+def convert(request: SourceOptions) -> Conversion:
     files = files_below(request.source)
     # ShapeNet-34 and ShapeNet-Unseen21, beside it, have lists of the same names.
     lists = [f for f in files if f.name in LISTS and f.parent.name.lower() == "shapenet-55"]

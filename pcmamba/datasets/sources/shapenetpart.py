@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from pcmamba.datasets.conversion import Conversion, Entry, Request
+from pcmamba.datasets.conversion import Conversion, Entry, SourceOptions
 from pcmamba.datasets.prepared import SPLITS, Split
-from pcmamba.datasets.sources.search import matching
+from pcmamba.datasets.sources.locate import matching
 from pcmamba.datasets.sources.stacks import check_parts, cloud_scan, hdf5_entries, ply_data_files
 from pcmamba.datasets.splits import PUBLISHED
 from pcmamba.errors import PcmError
@@ -45,7 +45,7 @@ OFFICIAL = {"train": 12_137, "val": 1870, "test": 2874}
 COLUMNS = 7  # position, normal, part
 
 
-def convert(request: Request) -> Conversion:
+def convert(request: SourceOptions) -> Conversion:
     files = files_below(request.source)
     conversion = partial(
         Conversion,

@@ -9,7 +9,7 @@ import numpy as np
 
 from pcmamba.datasets.conversion import Entry
 from pcmamba.datasets.prepared import SPLITS, Split
-from pcmamba.datasets.sources.search import matching
+from pcmamba.datasets.sources.locate import matching
 from pcmamba.errors import PcmError
 from pcmamba.scans.scan import Scan
 

@@ -1,0 +1,1 @@
+"""Studies that compare variants of a model."""

@@ -1,0 +1,129 @@
+"""`pcm profile`, as a Python call: cost against the number of tokens (MANBO's Figures 10 to 12)."""
+
+import re
+from collections.abc import Sequence
+from itertools import product
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from pcmamba import ops
+from pcmamba.errors import UsageError
+from pcmamba.models.architectures import model_settings
+from pcmamba.models.base import Architecture, PointClassifier
+from pcmamba.models.mlgtm import MlgtmSettings
+from pcmamba.ops.devices import choose_device, reuse_freed_memory
+from pcmamba.profiling.meters import count_macs, layers_of, measure_peaks, measure_seconds
+from pcmamba.progress import log, track
+from pcmamba.records import Record
+
+DEFAULT_MODELS = ("manbo", "point-mae")
+CLASSES = 15  # ScanObjectNN's, as in MANBO's Table 1
+POINTS_PER_TOKEN = 16
+USUAL_POINTS = 1024  # the cloud that MLGTM's scales are set for
+FEWEST_TOKENS, MOST_TOKENS = 2, 16_384
+REPEAT_SECONDS = 1.0  # passes repeat until they have taken this long
+
+
+class Cost(Record):
+    model: str
+    part: str  # total, grouping, encoder, lmga or backbone
+    tokens: int
+    points: int
+    batch_size: int
+    parameters: int
+    macs: int  # for one cloud: every matrix product and convolution
+    scan_macs: int  # for one cloud, beside `macs`
+    seconds: float  # for one batch, in float32: the fastest of the passes
+    clouds_per_second: float
+    peak_bytes: int  # for one batch, beyond the weights and the part's input
+
+
+def profile(
+    models: str | Sequence[str] | None = None,
+    *,
+    tokens: str | Sequence[int] = "128..4096",
+    batch_size: int = 1,
+    device: str | None = None,
+    backend: str | None = None,
+) -> list[Cost]:
+    """A row for each model, size and part, from forward passes with fresh weights."""
+    names = [models] if isinstance(models, str) else models or DEFAULT_MODELS
+    settings = {name: model_settings(name) for name in names}
+    sizes, place = token_counts(tokens), choose_device(device)
+    if batch_size < 1:
+        raise UsageError(f"--batch-size must be at least 1, not {batch_size}.")
+    reuse_freed_memory()  # as in training
+    rows: list[Cost] = []
+    with ops.use_backend(backend):
+        threads = f" (threads: {torch.get_num_threads()})" * (place.type == "cpu")
+        log.info(f"Profiling on {place}{threads}, in float32, at batch size {batch_size}.")
+        for name, size in track(product(settings, sizes), "Profiling", len(settings) * len(sizes)):
+            try:
+                rows += _costs(name, sized(settings[name], size), size, batch_size, place)
+            except torch.OutOfMemoryError:
+                log.warning(f"{name} at {size} tokens does not fit. Try a smaller --batch-size.")
+    if not rows:
+        raise UsageError(f"Nothing fits on {place}. Lower --tokens or --batch-size.")
+    return rows
+
+
+def token_counts(tokens: str | Sequence[int]) -> list[int]:
+    """`128..512` is 128, 256 and 512; `64,100` is those two."""
+    counts: list[int] = []
+    if not isinstance(tokens, str):
+        counts = list(tokens)
+    elif ends := re.fullmatch(r"(\d{1,9})\.\.(\d{1,9})", tokens):
+        low, high = map(int, ends.groups())
+        counts = [2**power for power in range(high.bit_length()) if 2**power >= low]
+    elif re.fullmatch(r"\d{1,9}(,\d{1,9})*", tokens):
+        counts = [int(count) for count in tokens.split(",")]
+    if not counts or not FEWEST_TOKENS <= min(counts) <= max(counts) <= MOST_TOKENS:
+        raise UsageError(
+            f"--tokens {tokens}: expected a range of powers of two such as 128..4096, or a list "
+            f"such as 64,100, from {FEWEST_TOKENS} to {MOST_TOKENS}."
+        )
+    return sorted(set(counts))
+
+
+def sized(settings: Architecture, tokens: int) -> Architecture:
+    """For a cloud of 16 points a token. MLGTM has no patches: its scales grow with the cloud."""
+    if isinstance(settings, MlgtmSettings):
+        growth = tokens * POINTS_PER_TOKEN / USUAL_POINTS
+        counts = [max(1, round(count * growth)) for count in settings.points]
+        return settings.model_copy(update={"points": counts})
+    return settings.model_copy(update={"patches": tokens} if hasattr(settings, "patches") else {})
+
+
+def _costs(
+    name: str, settings: Architecture, tokens: int, batch_size: int, device: torch.device
+) -> list[Cost]:
+    network = PointClassifier(settings, CLASSES).eval().requires_grad_(False)
+    points = tokens * POINTS_PER_TOKEN
+    counts = count_macs(network, points)
+    sphere = torch.randn(batch_size, points, 3, generator=torch.Generator().manual_seed(0))
+    network, clouds = network.to(device), F.normalize(sphere, dim=2).to(device)
+    network(clouds[:, :POINTS_PER_TOKEN])  # libraries take their lasting workspaces at first use
+    peaks = measure_peaks(network, clouds)  # also the warm-up at this size
+    passes: list[dict[str, float]] = []
+    while sum(each["total"] for each in passes) < REPEAT_SECONDS:
+        passes.append(measure_seconds(network, clouds))
+    layers = {"total": network, "grouping": nn.Identity(), **layers_of(network)}
+    seconds = {part: min(each[part] for each in passes) for part in counts}
+    return [
+        Cost(
+            model=name,
+            part=part,
+            tokens=tokens,
+            points=points,
+            batch_size=batch_size,
+            parameters=sum(parameter.numel() for parameter in layers[part].parameters()),
+            macs=macs,
+            scan_macs=scan_macs,
+            seconds=seconds[part],
+            clouds_per_second=batch_size / seconds[part],
+            peak_bytes=peaks[part],
+        )
+        for part, (macs, scan_macs) in counts.items()
+    ]

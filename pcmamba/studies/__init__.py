@@ -1,1 +1,0 @@
-"""Evaluation, robustness, ablation and profiling."""

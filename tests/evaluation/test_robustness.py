@@ -1,0 +1,72 @@
+import shutil
+
+import numpy as np
+import pytest
+import tiny
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pcmamba.evaluation import robustness as study
+from pcmamba.evaluation.evaluate import evaluate
+from pcmamba.evaluation.robustness import corrupt, robustness
+
+CLOUD = 3 * tiny.shape("box", points=2000) + 5
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return tiny.train_classes(tmp_path_factory.mktemp("classes"), settings=["points=256"])
+
+
+@given(st.integers(0, 10_000))
+def test_each_corruption_is_as_strong_as_it_says(seed):
+    fewer, more = (corrupt(CLOUD, "points", count, seed) for count in (128, 512))
+    assert len(set(map(tuple, more)) & set(map(tuple, CLOUD))) == 512
+    assert np.array_equal(fewer, more[:128]) and not np.array_equal(fewer, CLOUD[:128])
+
+    centred = CLOUD - CLOUD.mean(0)
+    noise = corrupt(CLOUD, "noise", 0.05, seed) - CLOUD
+    assert noise.std() == pytest.approx(0.05 * np.linalg.norm(centred, axis=1).max(), rel=0.05)
+
+    turn = np.linalg.lstsq(centred, corrupt(CLOUD, "rotation", 60, seed) - CLOUD.mean(0))[0]
+    assert turn @ turn.T == pytest.approx(np.eye(3), abs=1e-9)
+    assert np.trace(turn) == pytest.approx(1 + 2 * np.cos(np.radians(60)))
+
+
+def test_curves_start_from_the_plain_score_whatever_the_batch_size(run):
+    (result,) = robustness(run, batch_size=1)
+    assert robustness([run], batch_size=5) == [result]
+    scores = {(row.corruption, row.level): row.overall_accuracy for row in result.rows}
+    assert [level for kind, level in scores if kind == "points"] == [256, 128]
+    assert scores["points", 256] == scores["noise", 0] == evaluate(run).overall_accuracy
+
+
+def test_a_fragment_is_put_back_in_its_frame(run, monkeypatch):
+    scores, batches = study.class_logits, []
+
+    def watched(trial, clouds):
+        batches.append(clouds.numpy())
+        return scores(trial, clouds)
+
+    monkeypatch.setattr(study, "class_logits", watched)
+    robustness(run, batch_size=100)
+    for clouds in batches[1:]:
+        moments = clouds.mT @ clouds / clouds.shape[1]
+        assert np.abs(np.triu(moments, 1)).max() < 1e-5
+        assert np.linalg.norm(clouds, axis=2).max(1) == pytest.approx(1, abs=1e-5)
+    assert np.abs(batches[-1]) == pytest.approx(np.abs(batches[-2]), abs=1e-4)  # 180° and 90°
+
+
+def test_several_runs_share_a_table_and_a_plot(run, pcm, tmp_path):
+    shutil.copytree(run, tmp_path / "_$copy$")
+    outcome = pcm("eval", run, "_$copy$", "--robustness")
+    assert outcome.status == 0 and "_$copy$" in outcome.out and "noise, in radii" in outcome.out
+    assert (tmp_path / "runs/robustness/robustness.png").is_file()
+    (alone,) = pcm("eval", run, "--robustness", "--json").json
+    assert len(alone["rows"]) == 2 + 7 + 6
+    assert (run / "eval-terracotta-test/robustness.json").is_file()
+
+
+def test_options_that_do_not_go_together_are_refused(pcm):
+    assert pcm("eval", "a", "b").status == 2
+    assert pcm("eval", "a", "--robustness", "--votes", 3).status == 2
