@@ -12,3 +12,5 @@ class Scan:
     name: str = "the scan"  # what messages call it
     labels: np.ndarray | None = None  # (n,), a PLY's per-vertex `label`
     dropped: int = 0  # vertices that were not finite
+    colours: np.ndarray | None = None  # (n, 3) uint8
+    normals: np.ndarray | None = None  # (n, 3) float32, as stored: not always of length one
