@@ -2,12 +2,14 @@
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
 
 import numpy as np
 from pydantic import model_validator
 
+from pcmamba.datasets import identity
 from pcmamba.datasets.kinds import how_to_prepare
 from pcmamba.errors import PcmError
 from pcmamba.models.base import require_sound_classes
@@ -29,6 +31,8 @@ class Sample(Record):
     group: str = ""  # the statue; empty where it is not known
     split: Split
     tags: dict[str, str] = {}  # such as size, kind, or a few-shot episode
+    twin_of: int | None = None  # the row of the first sample that is the same piece
+    figure: int | None = None  # the row in figures.npy of the whole figure that it was cut from
 
 
 class SetIndex(Record):
@@ -39,6 +43,7 @@ class SetIndex(Record):
     classes: list[str]
     handling: InputHandling
     part_offsets: list[int] = []  # class c owns the parts from offsets[c] up to offsets[c + 1]
+    given_split: bool | None = None  # the test split is the source's own; format 1 does not say
     samples: list[Sample]
 
     @model_validator(mode="after")
@@ -55,6 +60,8 @@ class PreparedSet:
     index: SetIndex
     points: np.ndarray  # (samples, points, 3) float32; any prefix of a cloud covers its shape
     parts: np.ndarray | None  # (samples, points) uint8
+    stored_fingerprints: np.ndarray | None = None  # format 1 has none
+    figures: np.ndarray | None = None  # fingerprints of the whole figures, see `Sample.figure`
 
     @property
     def name(self) -> str:
@@ -67,14 +74,44 @@ class PreparedSet:
     def rows(self, *splits: str) -> np.ndarray:
         return np.flatnonzero([sample.split in splits for sample in self.index.samples])
 
+    @property
+    def split_is_given(self) -> bool:
+        """Whether the test split is a benchmark's or the arrays' own, and must stay whole."""
+        if self.index.given_split is None:
+            return self.index.kind not in ("terracotta", "folder", "figures", "synthetic")
+        return self.index.given_split
+
+    @cached_property
+    def fingerprints(self) -> np.ndarray:
+        """(samples, FINGERPRINT_SIZE) float32."""
+        if self.stored_fingerprints is None:
+            return identity.fingerprints(self.points)
+        return self.stored_fingerprints
+
+    def shapes_of(self, rows: np.ndarray) -> np.ndarray:
+        """Fingerprints of what a model sees in `rows`: the pieces, and their whole figures."""
+        pieces = self.fingerprints[rows]
+        if self.figures is None:
+            return pieces
+        figures = {self.index.samples[row].figure for row in rows}
+        return np.r_[pieces, self.figures[sorted(each for each in figures if each is not None)]]
+
+    def among(self, shapes: np.ndarray) -> np.ndarray:
+        """For each sample, whether it or its whole figure has a twin among `shapes`."""
+        found = identity.has_twin(self.fingerprints, shapes)
+        if self.figures is not None:
+            figures = set(np.flatnonzero(identity.has_twin(self.figures, shapes)))
+            found |= [sample.figure in figures for sample in self.index.samples]
+        return found
+
 
 def data_folder(data_dir: str | Path | None = None) -> Path:
-    return Path(data_dir or os.environ.get("PCM_DATA") or "data")
+    return Path(data_dir or os.environ.get("PCM_DATA") or "data").expanduser()
 
 
 def open_set(name: str | Path, data_dir: str | Path | None = None) -> PreparedSet:
     """Open a prepared set by its name in the data folder, or by its path."""
-    for path in (data_folder(data_dir) / name, Path(name)):
+    for path in (data_folder(data_dir) / name, Path(name).expanduser()):
         folder = surviving_folder(path)
         if (folder / "set.json").is_file():
             break
