@@ -1,6 +1,9 @@
 """Runs a trained network over clouds, in float32, the same way for every command."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,9 +12,14 @@ from torch import Tensor, nn
 from pcmamba import distributed
 from pcmamba.datasets.augment import TURNS
 from pcmamba.models.base import PointClassifier
+from pcmamba.models.calibration import Calibration, Verdict, energy_score, probabilities
+from pcmamba.models.file import ModelCard
 from pcmamba.progress import track
+from pcmamba.scans.model_input import model_inputs
+from pcmamba.scans.scan import Scan
 
 Arrays = tuple[np.ndarray, ...]
+PASSES_AT_ONCE = 16
 
 
 def device_of(network: nn.Module) -> torch.device:
@@ -53,3 +61,93 @@ def part_scores(
     offsets, part = category.new_tensor(part_offsets), torch.arange(logits.shape[2], device=device)
     outside = (part < offsets[category, None]) | (part >= offsets[category + 1, None])
     return logits.masked_fill(outside[:, None], -torch.inf)
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """A classifier's answers for some clouds."""
+
+    logits: np.ndarray  # (clouds, passes, classes)
+    features: np.ndarray  # (clouds, width), the mean over the passes
+    calibration: Calibration | None
+
+    @property
+    def finite(self) -> bool:
+        return bool(np.isfinite(self.logits).all())
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.logits.mean(1).argmax(1)
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        """(clouds, classes)."""
+        return probabilities(self.logits, self.calibration.temperature if self.calibration else 1.0)
+
+    @property
+    def confidence(self) -> np.ndarray:
+        return self.probabilities.max(1)
+
+    @property
+    def energy(self) -> np.ndarray:
+        """Higher for a cloud that is more like the training data."""
+        return energy_score(self.logits)
+
+    @property
+    def verdicts(self) -> list[Verdict | None]:
+        """None from a model without calibration."""
+        if self.calibration is None:
+            return [None] * len(self.logits)
+        return [self.calibration.verdict(*each) for each in zip(self.confidence, self.energy)]
+
+
+class Predictor:
+    """A network in evaluation mode, with the card that says how it is to be asked."""
+
+    def __init__(self, network: nn.Module, card: ModelCard) -> None:
+        self.network: Any = network
+        self.card = card
+        # Principal axes have no sign, so such a cloud gets a pass in each of its four frames.
+        self.turns = TURNS if card.handling.frame == "principal" else TURNS[:1]
+
+    @property
+    def batch_size(self) -> int:
+        return PASSES_AT_ONCE // len(self.turns)
+
+    def classes(self, clouds: np.ndarray | Tensor) -> Predictions:
+        """(clouds, n, 3), or (clouds, views, n, 3) with several draws of each scan."""
+        with inference(self.network):
+            points = self._on_device(clouds)
+            views = points if points.ndim == 4 else points[:, None]
+            passes = views[:, :, None] * views.new_tensor(self.turns)[:, None]
+            features = self.network.features(passes.flatten(0, 2)).unflatten(0, (len(views), -1))
+            logits = self.network.output(features)
+        return Predictions(
+            logits.cpu().numpy(), features.mean(1).cpu().numpy(), self.card.calibration
+        )
+
+    def parts(self, clouds: np.ndarray | Tensor, categories: np.ndarray) -> np.ndarray:
+        """(clouds, n, 3) -> (clouds, n): each point's part, among those of its category."""
+        with inference(self.network):
+            points = self._on_device(clouds)
+            category = torch.as_tensor(categories, device=points.device)
+            logits = self.network(points, category)
+            offsets = category.new_tensor(self.card.part_offsets)
+            part = torch.arange(logits.shape[2], device=points.device)
+            outside = (part < offsets[category, None]) | (part >= offsets[category + 1, None])
+            return logits.masked_fill(outside[:, None], -torch.inf).argmax(2).short().cpu().numpy()
+
+    def _on_device(self, clouds: np.ndarray | Tensor) -> Tensor:
+        return torch.as_tensor(clouds, dtype=torch.float32, device=device_of(self.network))
+
+
+def scan_views(scan: Scan, card: ModelCard) -> np.ndarray:
+    """(views, points, 3): what a model is shown of a scan. The first is what a set stores."""
+    return model_inputs(scan, card.handling, card.views)
+
+
+@contextmanager
+def inference(network: nn.Module) -> Iterator[None]:
+    """No gradients, and float32 even where the caller has switched autocast on."""
+    with torch.inference_mode(), torch.autocast(device_of(network).type, enabled=False):
+        yield

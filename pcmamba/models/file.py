@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 import torch
-from pydantic import model_validator
+from pydantic import Field, model_validator
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
@@ -35,6 +35,8 @@ class ModelCard(Record):
     classes: list[str] = []  # for parts, the categories
     part_offsets: list[int] = []
     handling: InputHandling
+    # Draws of a scan that are averaged. Sets hold one, so with one `eval` and `classify` agree.
+    views: int = Field(1, ge=1, le=16)
     calibration: Calibration | None = None
     origin: dict[str, str | int] = {}
     finished: bool = True  # false while its run still trains, or after that was stopped

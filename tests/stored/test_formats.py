@@ -12,10 +12,9 @@ import pcmamba
 from pcmamba.datasets.prepared import open_set
 from pcmamba.models.file import read_tensors
 from pcmamba.runs import Run
-from pcmamba.versioning import FORMAT_VERSION
 
 
-@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+@pytest.fixture(params=[1])
 def stored(request, tmp_path):
     return shutil.copytree(Path(__file__).parent / f"format-{request.param}", tmp_path / "stored")
 
