@@ -1,4 +1,8 @@
-"""One ordered map over all usable cores."""
+"""One ordered map over all usable cores.
+
+`joblib.Parallel` would not do: it runs ahead of a slow consumer without bound, shares its workers
+with the host program, and cannot say which item killed one.
+"""
 
 import os
 import signal
@@ -20,18 +24,26 @@ TRIAL_SECONDS = 0.25  # of work in this process, to learn what an item costs
 WORKER_SECONDS = 2.5  # less work than this does not repay starting a worker
 BATCH_SECONDS = 0.1  # quick items travel together
 LARGEST_BATCH = 64
-ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS", "NUMBA")} | {
-    "VECLIB_MAXIMUM_THREADS": "1"
+WORKER_ENVIRONMENT = {
+    **{f"{library}_NUM_THREADS": "1" for library in ("OMP", "MKL", "OPENBLAS", "NUMBA")},
+    "VECLIB_MAXIMUM_THREADS": "1",
+    # glibc keeps freed pages up to these sizes, which spares faulting them in for every item.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
 }
 
 
 def ordered_map(
-    function: Callable[[T], R], items: Iterable[T], total: int
+    function: Callable[[T], R],
+    items: Iterable[T],
+    total: int,
+    if_killed: Callable[[T], R] | None = None,
 ) -> Generator[R, None, None]:
     """Yield `function(item)` for each of about `total` items, in order.
 
     Short jobs run in this process and long ones move to a worker per core, so the function, the
     items and the results must pickle. Only a few batches are in flight, however many items wait.
+    An item that kills even a worker of its own gives `if_killed(item)`, or else a `PcmError`.
     """
     remaining = iter(items)
     spent = 0.0
@@ -52,7 +64,7 @@ def ordered_map(
         yield from map(function, remaining)
     else:
         batch = min(1 + int(BATCH_SECONDS * timed / spent), LARGEST_BATCH)
-        yield from _pooled(function, remaining, workers, batch)
+        yield from _surviving(function, remaining, workers, batch, if_killed)
 
 
 def usable_cores() -> int:
@@ -62,38 +74,62 @@ def usable_cores() -> int:
     return cpu_count()
 
 
-def _pooled(
-    function: Callable[[T], R], items: Iterator[T], workers: int, batch_size: int
+def _surviving(
+    function: Callable[[T], R],
+    items: Iterator[T],
+    workers: int,
+    batch_size: int,
+    if_killed: Callable[[T], R] | None,
 ) -> Iterator[R]:
+    """After a worker's death, the items that were in flight get the memory to themselves."""
+    batches = iter(lambda: list(islice(items, batch_size)), [])
+    while suspects := (yield from _pooled(function, batches, workers, 2 * workers)):
+        singly = ([item] for item in suspects)
+        while culprit := (yield from _pooled(function, singly, 1, 0)):
+            if if_killed is None:
+                raise PcmError(
+                    "A worker process was killed, most likely for lack of memory. "
+                    "Close other programs, or subsample the largest scans."
+                )
+            yield if_killed(*culprit)
+
+
+def _pooled(
+    function: Callable[[T], R], batches: Iterator[list[T]], workers: int, ahead: int
+) -> Generator[R, None, list[T]]:
+    """Yields results until a worker dies, and returns the items that were then unfinished."""
     # loky starts fresh interpreters, as a fork after OpenMP can hang, and unlike `spawn` it does
     # not run the caller's script again.
     from joblib.externals.loky import ProcessPoolExecutor
 
     pool = ProcessPoolExecutor(
-        workers, initializer=_start_worker, initargs=(os.getpid(),), env=ONE_THREAD
+        workers, initializer=_start_worker, initargs=(os.getpid(),), env=WORKER_ENVIRONMENT
     )
+    taken: deque[list[T]] = deque()
     pending: deque[Future[list[R]]] = deque()
+
+    def finish_all_but(count: int) -> Iterator[R]:
+        while len(pending) > count:
+            yield from pending[0].result()
+            pending.popleft()
+            taken.popleft()
+
     try:
         with _ignoring_interrupts():
             pool.submit(int)  # starts the workers, which leave Ctrl-C to this process
-        while batch := list(islice(items, batch_size)):
+        for batch in batches:
+            taken.append(batch)
             pending.append(pool.submit(_map_batch, function, batch))
-            if len(pending) > 2 * workers:
-                yield from pending[0].result()
-                pending.popleft()
-        while pending:
-            yield from pending[0].result()
-            pending.popleft()
+            yield from finish_all_but(ahead)
+        yield from finish_all_but(0)
     except BrokenExecutor:
-        raise PcmError(
-            "A worker process was killed, most likely for lack of memory. "
-            "Set LOKY_MAX_CPU_COUNT=1 to work on one file at a time."
-        ) from None
+        pass
     finally:
         # After an error or Ctrl-C. loky fails if it is stopped with a batch not yet handed out.
         while not all(future.running() or future.done() for future in pending):
             time.sleep(0.01)
         pool.shutdown(kill_workers=bool(pending))
+    return [item for batch in taken for item in batch]
 
 
 def _map_batch(function: Callable[[T], R], batch: list[T]) -> list[R]:

@@ -7,34 +7,49 @@ from pathlib import Path
 from pcmamba.progress import log
 
 CLUTTER = (".", "~$", "__MACOSX")  # hidden files, and what Office and archivers leave
+HIDDEN, PREPARED, UNREADABLE = "hidden", "a prepared set", "a folder that cannot be read"
 
 
 def files_below(root: Path) -> list[Path]:
-    """Every file but clutter, in natural order. Links are followed, but not in circles."""
-    found: list[Path] = []
+    """The files of `walk`, with a warning for each folder that cannot be read."""
+    files, passed_over = walk(root)
+    for path, reason in passed_over.items():
+        if reason == UNREADABLE:
+            log.warning(f"{path}: no permission to look inside, so left out.")
+    return files
+
+
+def walk(root: Path) -> tuple[list[Path], dict[Path, str]]:
+    """Every file in natural order, and why each other entry was passed over.
+
+    Links are followed, but not in circles.
+    """
+    files: list[Path] = []
+    passed_over: dict[Path, str] = {}
 
     def visit(folder: Path, ancestors: frozenset[Path]) -> None:
         if (real := folder.resolve()) in ancestors:
             return
         try:
-            entries = sorted(os.scandir(folder), key=lambda entry: _natural_key(entry.name))
-        except PermissionError:
-            log.warning(f"{folder}: no permission to look inside, so left out.")
+            names = sorted((entry.name for entry in os.scandir(folder)), key=_natural_key)
+        except OSError:
+            passed_over[folder] = UNREADABLE
             return
-        if any(entry.name == "set.json" for entry in entries):  # one of our prepared sets
+        if "set.json" in names and "points.npy" in names:
+            passed_over[folder] = PREPARED
             return
-        for entry in entries:
-            path = folder / entry.name
-            if entry.name.startswith(CLUTTER):
-                continue
-            if is_folder(path):
+        for name in names:
+            path = folder / name
+            if name.startswith(CLUTTER):
+                passed_over[path] = HIDDEN
+            elif is_folder(path):
                 visit(path, ancestors | {real})
             else:
-                found.append(path)
+                files.append(path)
 
     if is_folder(root):
         visit(root, frozenset())
-    return found
+    return files, passed_over
 
 
 def is_folder(path: Path) -> bool:

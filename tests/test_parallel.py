@@ -92,3 +92,19 @@ def test_workers_end_with_a_parent_killed_while_they_start():
     # The pipes close only when every worker has gone.
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=120)
     assert done.returncode == -signal.SIGKILL
+
+
+def test_only_the_item_that_kills_its_worker_is_lost(eager):
+    items = [3, 2, *range(1, 100), 0, *range(1, 400)]
+    results = parallel.ordered_map(lambda n: n or os._exit(1), items, len(items), lambda n: "lost")
+    assert list(results) == [n or "lost" for n in items]
+
+
+def test_an_item_that_kills_a_worker_once_is_tried_again(eager, tmp_path):
+    def work(n):
+        if n == 5 and not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os._exit(1)
+        return n
+
+    assert list(parallel.ordered_map(work, range(9), 9)) == list(range(9))
