@@ -1,6 +1,6 @@
 """A scan as its file stores it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -14,3 +14,25 @@ class Scan:
     dropped: int = 0  # vertices that were not finite
     colours: np.ndarray | None = None  # (n, 3) uint8
     normals: np.ndarray | None = None  # (n, 3) float32, as stored: not always of length one
+
+    def select(self, keep: np.ndarray) -> "Scan":
+        """The vertices where the mask `keep` is true, and the faces that use no others."""
+        faces = self.faces
+        if len(faces):
+            new_index = np.cumsum(keep) - 1
+            faces = new_index[faces[keep[faces].all(axis=1)]]
+        return replace(
+            self,
+            vertices=self.vertices[keep],
+            faces=faces,
+            labels=None if self.labels is None else self.labels[keep],
+            colours=None if self.colours is None else self.colours[keep],
+            normals=None if self.normals is None else self.normals[keep],
+        )
+
+    def finite(self) -> "Scan":
+        """Without the vertices that are NaN or infinite, which are counted in `dropped`."""
+        if np.isfinite(self.vertices).all():
+            return self
+        kept = self.select(np.isfinite(self.vertices).all(axis=1))
+        return replace(kept, dropped=self.dropped + len(self.vertices) - len(kept.vertices))

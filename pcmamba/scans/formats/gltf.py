@@ -1,112 +1,142 @@
-"""glTF and GLB through trimesh, after a look at the header for what it would misread."""
+"""glTF and GLB: the meshes and points of the default scene, placed by their nodes."""
 
-import io
-import json
-import struct
-from pathlib import Path
-from typing import Any
-from urllib.parse import unquote
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
 
 from pcmamba.errors import PcmError
-from pcmamba.scans.formats.arrays import joined
-from pcmamba.scans.formats.checks import check_size, damaged, incomplete, optional_library
+from pcmamba.scans.formats import textures
+from pcmamba.scans.formats.arrays import as_colours, joined, placed, pose_matrix
+from pcmamba.scans.formats.checks import check_size, damaged, ends_in_zeros
+from pcmamba.scans.formats.draco import decode_draco
+from pcmamba.scans.formats.gltf_data import Document, Json
+from pcmamba.scans.formats.polygons import fans, strips
+from pcmamba.scans.formats.source import Source
 from pcmamba.scans.scan import Scan
 
 DRACO = "KHR_draco_mesh_compression"
-UNSUPPORTED = {"EXT_meshopt_compression", "KHR_meshopt_compression", "EXT_mesh_gpu_instancing"}
-TRIANGLE_FAN = 6
-# What stands for 1.0 in a normalised accessor, by component type.
-FULL_SCALE = {5120: 127, 5121: 255, 5122: 32_767, 5123: 65_535}
+INSTANCING = "EXT_mesh_gpu_instancing"
+POINTS, TRIANGLES, TRIANGLE_STRIP, TRIANGLE_FAN = 0, 4, 5, 6  # the other modes draw lines
+ZERO_CORNERS = 48  # a mesh may end in a degenerate triangle, but not in many
 
 
-def read_gltf(path: Path) -> Scan:
-    import trimesh
+def read_gltf(source: Source) -> Scan:
+    document = Document(source)
+    instances = [
+        (primitive, matrix)
+        for mesh, matrix in _meshes(document)
+        for primitive in mesh["primitives"]
+        if "POSITION" in primitive["attributes"]
+        and primitive.get("mode", TRIANGLES) in (POINTS, TRIANGLES, TRIANGLE_STRIP, TRIANGLE_FAN)
+    ]
+    positions = [primitive["attributes"]["POSITION"] for primitive, _ in instances]
+    check_size(sum(document.item("accessors", index)["count"] for index in positions))
+    image_of = cache(partial(_image, document))
+    parts: dict[int, Scan] = {}  # a mesh that several nodes use is decoded once
+    for primitive, _ in instances:
+        if id(primitive) not in parts:
+            parts[id(primitive)] = _Primitive(document, primitive).scan(image_of)
+    check_size(faces=sum(len(parts[id(primitive)].faces) for primitive, _ in instances))
+    return joined([placed(parts[id(primitive)], matrix) for primitive, matrix in instances])
 
-    data = path.read_bytes()
-    binary = data.startswith(b"glTF")
-    header = _glb_header(data) if binary else json.loads(data)
-    _check_features(header)
-    full_scale = _full_scale(header)
-    scene: Any = trimesh.load(
-        io.BytesIO(data),
-        file_type="glb" if binary else "gltf",
-        resolver=_buffers(header, path.parent),  # the only files that trimesh can reach
-        force="scene",
-        process=False,
-        skip_materials=True,
+
+def _meshes(document: Document) -> Iterator[tuple[Json, np.ndarray]]:
+    """Each mesh in the scene, and where it stands."""
+    nodes = document.json.get("nodes", [])
+    if not nodes:
+        yield from ((mesh, np.eye(4)) for mesh in document.json.get("meshes", []))
+        return
+    if document.json.get("scenes"):
+        roots = document.item("scenes", document.json.get("scene", 0)).get("nodes", [])
+    else:
+        children = {child for node in nodes for child in node.get("children", [])}
+        roots = [index for index in range(len(nodes)) if index not in children]
+    waiting = [(index, np.eye(4)) for index in roots]
+    for visited, (index, parent) in enumerate(waiting):
+        if visited > 100 * len(nodes):  # some exporters give a node several parents
+            raise damaged("its nodes contain one another")
+        node = document.item("nodes", index)
+        if INSTANCING in node.get("extensions", {}):
+            raise PcmError(f"uses {INSTANCING}, which is not read. Export it as PLY or plain GLB.")
+        matrix = parent @ _matrix(node)
+        if "mesh" in node:
+            yield document.item("meshes", node["mesh"]), matrix
+        waiting += [(child, matrix) for child in node.get("children", [])]
+
+
+def _matrix(node: Json) -> np.ndarray:
+    if "matrix" in node:
+        return np.array(node["matrix"], np.float64).reshape(4, 4).T  # it is listed by columns
+    return pose_matrix(
+        node.get("translation", (0, 0, 0)),
+        node.get("rotation", (0, 0, 0, 1)),
+        node.get("scale", (1, 1, 1)),
     )
-    placed = [scene.graph[node] for node in scene.graph.nodes_geometry]
-    check_size(sum(len(scene.geometry[name].vertices) for _, name in placed))
-    parts = []
-    for matrix, name in placed:
-        part = scene.geometry[name]
-        if isinstance(part, trimesh.Trimesh | trimesh.PointCloud):
-            if not part.vertices.any():  # trimesh's stand-in for what it could not decode
-                raise damaged("a compressed mesh in it cannot be decoded")
-            vertices = (part.vertices / full_scale) @ matrix[:3, :3].T + matrix[:3, 3]
-            parts.append((vertices, getattr(part, "faces", None)))
-    return joined(parts)
 
 
-def _glb_header(data: bytes) -> dict[str, Any]:
-    size, header_size = struct.unpack_from("<II", data, 8)
-    if len(data) < size:
-        raise incomplete(f"the {size:,} bytes that its header declares")
-    return json.loads(data[20 : 20 + header_size])
+class _Primitive:
+    def __init__(self, document: Document, description: Json) -> None:
+        self.document = document
+        self.description = description
+        self.decoded: dict[str, np.ndarray] = {}
+        if packed := description.get("extensions", {}).get(DRACO):
+            self.decoded = decode_draco(bytes(document.view(packed["bufferView"])))
+
+    def scan(self, image_of: Callable[[int], np.ndarray]) -> Scan:
+        vertices = self._attribute("POSITION").astype(np.float64)
+        if vertices.shape[1] != 3:
+            raise damaged("a vertex lacks a coordinate")
+        part = Scan(vertices, self._faces(len(vertices)))
+        with textures.ignoring_faults():
+            part = replace(part, normals=self._attribute("NORMAL").reshape(vertices.shape))
+        with textures.ignoring_faults():
+            part = replace(part, colours=as_colours(self._attribute("COLOR_0")))
+        if self.document.source.textures:
+            with textures.ignoring_faults():
+                part = replace(part, colours=self._texture_colours(image_of))
+        return part
+
+    def _attribute(self, name: str) -> np.ndarray:
+        index = self.description["attributes"][name]
+        values = self.decoded[name] if name in self.decoded else self.document.accessor(index)
+        return self.document.scaled(values, index)
+
+    def _faces(self, vertices: int) -> np.ndarray:
+        mode = self.description.get("mode", TRIANGLES)
+        if mode == POINTS:
+            return np.empty((0, 3), np.int64)
+        if "indices" in self.decoded:
+            return self.decoded["indices"]
+        if "indices" in self.description:
+            corners = self.document.accessor(self.description["indices"]).ravel()
+        else:
+            corners = np.arange(vertices)
+        if len(corners) > ZERO_CORNERS and not corners[-ZERO_CORNERS:].any():
+            raise ends_in_zeros()
+        if mode == TRIANGLES:
+            return corners[: len(corners) // 3 * 3].reshape(-1, 3)
+        triangulate = strips if mode == TRIANGLE_STRIP else fans
+        return triangulate(corners, np.array([len(corners)]))
+
+    def _texture_colours(self, image_of: Callable[[int], np.ndarray]) -> np.ndarray:
+        material = self.document.item("materials", self.description["material"])
+        older = material.get("extensions", {}).get("KHR_materials_pbrSpecularGlossiness", {})
+        use = older.get("diffuseTexture") or material["pbrMetallicRoughness"]["baseColorTexture"]
+        uv = self._attribute(f"TEXCOORD_{use.get('texCoord', 0)}")
+        # Quantised files keep the range of their coordinates here.
+        transform = use.get("extensions", {}).get("KHR_texture_transform", {})
+        angle = transform.get("rotation", 0)
+        turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+        uv = (uv * transform.get("scale", (1, 1))) @ turn + transform.get("offset", (0, 0))
+        return textures.look_up(image_of(use["index"])[::-1], uv)  # glTF's v runs downwards
 
 
-def _primitives(header: dict[str, Any]) -> list[dict[str, Any]]:
-    return [part for mesh in header.get("meshes", []) for part in mesh["primitives"]]
-
-
-def _positions(header: dict[str, Any]) -> list[dict[str, Any]]:
-    return [header["accessors"][part["attributes"]["POSITION"]] for part in _primitives(header)]
-
-
-def _check_features(header: dict[str, Any]) -> None:
-    extensions = {*header.get("extensionsUsed", []), *header.get("extensionsRequired", [])}
-    if extensions & UNSUPPORTED:
-        raise _unsupported(min(extensions & UNSUPPORTED))
-    if any(part.get("mode") == TRIANGLE_FAN for part in _primitives(header)):
-        raise _unsupported("triangle fans")
-    if any("sparse" in accessor for accessor in _positions(header)):
-        raise _unsupported("sparse positions")
-    if DRACO in extensions:
-        optional_library("DracoPy")
-    longest = max((accessor["count"] for accessor in header.get("accessors", [])), default=0)
-    check_size(sum(accessor["count"] for accessor in _positions(header)), longest // 3)
-
-
-def _full_scale(header: dict[str, Any]) -> int:
-    """trimesh leaves normalised integer positions as integers."""
-    scales = {
-        FULL_SCALE[accessor["componentType"]] if accessor.get("normalized") else 1
-        for accessor in _positions(header)
-    }
-    if len(scales) > 1:
-        raise _unsupported("several kinds of quantisation")
-    return max(scales, default=1)
-
-
-def _buffers(header: dict[str, Any], folder: Path) -> dict[str, bytes]:
-    buffers = {}
-    for buffer in header.get("buffers", []):
-        uri = buffer.get("uri", "data:")
-        if uri.startswith("data:"):
-            continue
-        name = unquote(uri).replace("\\", "/")
-        # The spelling is judged first: on Windows, even resolving //host/share uses the network.
-        remote = ":" in name or name.startswith("/")
-        if remote or not (folder / name).resolve().is_relative_to(folder.resolve()):
-            raise PcmError(f"its data lies outside its folder, at {uri!r}. Export it as GLB.")
-        if not (folder / name).is_file():
-            raise PcmError(f"its data file {name!r} is missing. Copy that beside it.")
-        with (folder / name).open("rb") as file:
-            buffers[uri] = file.read(min(buffer["byteLength"], (folder / name).stat().st_size))
-        if len(buffers[uri]) < buffer["byteLength"]:
-            raise incomplete(f"the {buffer['byteLength']:,} bytes declared for {name!r}")
-    return buffers
-
-
-def _unsupported(feature: str) -> PcmError:
-    return PcmError(f"uses {feature}, which pcmamba cannot read. Export it as PLY or plain GLB.")
+def _image(document: Document, texture_index: int) -> np.ndarray:
+    texture = document.item("textures", texture_index)
+    texture = texture.get("extensions", {}).get("EXT_texture_webp", texture)
+    image = document.item("images", texture["source"])
+    if "uri" in image:
+        return textures.decode_image(document.linked_bytes(image["uri"]))
+    return textures.decode_image(bytes(document.view(image["bufferView"])))

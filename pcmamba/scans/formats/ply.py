@@ -4,16 +4,23 @@ An ascii body is parsed into float64 numbers and then read as if it were binary.
 """
 
 import struct
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from pcmamba.errors import PcmError
-from pcmamba.scans.formats.arrays import named_coordinates, scan_of
-from pcmamba.scans.formats.checks import damaged, incomplete
-from pcmamba.scans.formats.ply_header import Element, read_header
+from pcmamba.scans.formats import textures
+from pcmamba.scans.formats.arrays import GREY, from_columns
+from pcmamba.scans.formats.checks import check_zero_tail, damaged, ends_in_zeros, incomplete
+from pcmamba.scans.formats.numerals import parse_numbers, plain_numbers
+from pcmamba.scans.formats.ply_header import Element, Header, read_header
+from pcmamba.scans.formats.polygons import fans, positions, strips
+from pcmamba.scans.formats.soundness import whole
+from pcmamba.scans.formats.source import Source
 from pcmamba.scans.scan import Scan
+
+EMPTY_FACES = 4  # a tail of zeros reads as faces without corners
 
 
 @dataclass(frozen=True)
@@ -25,40 +32,43 @@ class Lists:
 Columns = dict[str, np.ndarray | Lists]
 
 
-def read_ply(path: Path) -> Scan:
-    with path.open("rb") as file:
-        encoding, elements = read_header(file)
-        body = _numbers(file.read()) if encoding == "ascii" else np.fromfile(file, np.uint8)
+def read_ply(source: Source) -> Scan:
+    with source.path.open("rb") as file:
+        header = read_header(file)
+        if header.encoding == "ascii":
+            body = parse_numbers(plain_numbers(file.read())).view(np.uint8)
+        else:
+            body = np.fromfile(file, np.uint8)
+    tables = _read_tables(body, header)
+    if "vertex" not in tables:
+        raise PcmError("holds no points. Export it again.")
+    vertex = {name: c for name, c in tables["vertex"].items() if isinstance(c, np.ndarray)}
+    scan = replace(from_columns(vertex), labels=vertex.get("label"))
+    faces = [
+        triangulate(*_corners(tables[name]))
+        for name, triangulate in (("face", fans), ("tristrips", strips))
+        if name in tables
+    ]
+    if not faces:
+        check_zero_tail(source.path)
+        return scan
+    if source.textures and header.images and scan.colours is None:
+        with textures.ignoring_faults():
+            scan = replace(scan, colours=_texture_colours(source, header.images, tables))
+    return replace(scan, faces=np.concatenate(faces, dtype=np.int64))
+
+
+def _read_tables(body: np.ndarray, header: Header) -> dict[str, Columns]:
     tables: dict[str, Columns] = {}
-    for element in elements:
+    for element in header.elements:
         if element.count and element.properties:
             if element.name in tables:
                 raise damaged(f"it has two elements called {element.name!r}")
             tables[element.name], used = _read_element(body, element)
             body = body[used:]
-    if len(body) and (encoding == "ascii" or body.tobytes().strip(b"\0\r\n ")):
+    if len(body) and (header.encoding == "ascii" or body.tobytes().strip(b"\0\r\n ")):
         raise damaged("it holds more data than its header declares")
-    if "vertex" not in tables:
-        raise PcmError("holds no points. Export it again.")
-    vertex = {k: v for k, v in tables["vertex"].items() if isinstance(v, np.ndarray)}
-    faces = [
-        triangulate(_corners(tables[name]))
-        for name, triangulate in (("face", _fans), ("tristrips", _strips))
-        if name in tables
-    ]
-    labels = vertex.get("label")
-    return scan_of(
-        named_coordinates(vertex),
-        np.concatenate(faces, dtype=np.int64) if faces else None,
-        _whole(labels, "label").astype(np.int64) if labels is not None else None,
-    )
-
-
-def _numbers(text: bytes) -> np.ndarray:
-    try:
-        return np.fromstring(text.strip(b"\0\x1a\r\n\t "), sep=" ").view(np.uint8)
-    except ValueError:
-        raise damaged("its data holds text that is not a number") from None
+    return tables
 
 
 def _read_element(body: np.ndarray, element: Element) -> tuple[Columns, int]:
@@ -87,7 +97,7 @@ def _read_ragged(body: np.ndarray, element: Element) -> tuple[Columns, int]:
     for prop, start, size in zip(element.properties, starts.T, sizes.T):
         width = prop.dtype.itemsize
         at_any_byte = np.ndarray(max(used - width + 1, 0), prop.dtype, body, 0, (1,))
-        values = at_any_byte[np.repeat(start, size) + width * _positions(size)]
+        values = at_any_byte[np.repeat(start, size) + width * positions(size)]
         columns[prop.name] = values if prop.length_dtype is None else Lists(size, values)
     return columns, used
 
@@ -96,10 +106,8 @@ def _walk(body: np.ndarray, element: Element, rows: int) -> tuple[np.ndarray, np
     """Where each property's values start and how many there are, both (rows, properties)."""
     cut_short = incomplete(f"the {element.count:,} {element.name} rows that its header declares")
     properties = element.properties
-    least = sum(
-        (p.dtype if p.length_dtype is None else p.length_dtype).itemsize for p in properties
-    )
-    if least * element.count > len(body):
+    least_row_bytes = sum(prop.least_bytes for prop in properties)
+    if least_row_bytes * element.count > len(body):
         raise cut_short
     steps = [(p.dtype.itemsize, _unpacker(p.length_dtype)) for p in properties]
     starts, sizes = np.empty((2, rows * len(steps)), np.int64)
@@ -128,43 +136,28 @@ def _unpacker(dtype: np.dtype | None) -> struct.Struct | None:
     return struct.Struct(dtype.str[0].replace("|", "<") + code)
 
 
-def _corners(columns: Columns) -> Lists:
+def _corners(columns: Columns) -> tuple[np.ndarray, np.ndarray]:
+    """The vertex indices, and how many belong to each face."""
     lists = columns.get("vertex_indices", columns.get("vertex_index"))
     if not isinstance(lists, Lists):
         raise damaged("its faces have no list called vertex_indices")
-    return Lists(lists.sizes, _whole(lists.values, "face index"))
+    if len(lists.sizes) >= EMPTY_FACES and not lists.sizes[-EMPTY_FACES:].any():
+        raise ends_in_zeros()
+    corners = whole(lists.values) if lists.values.dtype.kind == "f" else lists.values
+    if corners is None:
+        raise damaged("a face index is not a whole number")
+    return corners, lists.sizes
 
 
-def _whole(values: np.ndarray, what: str) -> np.ndarray:
-    if values.dtype.kind != "f":
-        return values
-    whole = values.astype(np.int64)
-    if (whole != values).any():
-        raise damaged(f"a {what} is not a whole number")
-    return whole
-
-
-def _fans(polygons: Lists) -> np.ndarray:
-    if polygons.values.shape[1:] == (3,):
-        return polygons.values
-    corners, sizes = polygons.values.ravel(), polygons.sizes.astype(np.int64)
-    counts = np.maximum(sizes - 2, 0)
-    first = np.repeat(np.cumsum(sizes) - sizes, counts)
-    second = first + 1 + _positions(counts)
-    return corners[np.stack([first, second, second + 1], axis=1)]
-
-
-def _strips(strips: Lists) -> np.ndarray:
-    """An index of -1 starts a new strip; so does a triangle that repeats a corner."""
-    ends = np.cumsum(strips.sizes, dtype=np.int64)
-    corners = np.insert(strips.values.ravel().astype(np.int64), ends, -1)
-    a, b, c = corners[:-2], corners[1:-1], corners[2:]
-    real = (a != -1) & (b != -1) & (c != -1) & (a != b) & (b != c) & (a != c)
-    steps = np.arange(len(a))
-    flipped = (steps - np.maximum.accumulate(np.where(a == -1, steps + 1, 0))) % 2 == 1
-    return np.stack([np.where(flipped, b, a), np.where(flipped, a, b), c], axis=1)[real]
-
-
-def _positions(sizes: np.ndarray) -> np.ndarray:
-    """0, 1, ... within each of several lists laid end to end."""
-    return np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+def _texture_colours(source: Source, images: list[str], tables: dict[str, Any]) -> np.ndarray:
+    """As MeshLab and Metashape write them: coordinates for each corner, an image for each face."""
+    face = tables["face"]
+    corners, sizes = _corners(face)
+    uv = face["texcoord"].values.reshape(-1, 2)
+    image_numbers = np.repeat(face.get("texnumber", np.zeros(len(sizes))), sizes.astype(np.int64))
+    colours = np.full((len(tables["vertex"]["x"]), 3), GREY, np.uint8)
+    for number, name in enumerate(images):
+        chosen = image_numbers == number
+        image = textures.linked_image(source, name)
+        colours[corners.ravel()[chosen]] = textures.look_up(image, uv[chosen])
+    return colours

@@ -1,13 +1,12 @@
 """Point tables (XYZ, PTS, ASC, TXT, CSV) as scanners, spreadsheets and people write them."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 
 from pcmamba.errors import PcmError
-from pcmamba.scans.formats.arrays import scan_of
 from pcmamba.scans.formats.checks import check_size, damaged, incomplete
+from pcmamba.scans.formats.source import Source
 from pcmamba.scans.formats.table_layout import (
     COMMENT_MARKS,
     NUMBER,
@@ -26,9 +25,9 @@ TOTALS = re.compile(r'(?i)[\s",;|]*(?:(?:grand |sub)?totals?|sum|mean|average|å
 COUNT_LINE = re.compile(r'[\s",;|]*(\d{1,30})[\s",;|]*')
 
 
-def read_table(path: Path) -> Scan:
+def read_table(source: Source) -> Scan:
     blocks = []
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
+    with source.path.open(encoding="utf-8-sig", errors="replace") as file:
         lines = file.readlines(CHARACTERS_AT_ONCE)
         if max(map(len, lines), default=0) > MAX_LINE:
             raise PcmError("its lines are too long for a point table. Write one point on each.")
@@ -48,7 +47,7 @@ def read_table(path: Path) -> Scan:
         raise incomplete(f"the {declared:,} points that its count line declares")
     if len(vertices) > declared > 0:
         raise damaged(f"it has {len(vertices):,} points, but its count line says {declared:,}")
-    return scan_of(vertices)
+    return Scan(vertices)
 
 
 def _read_block(lines: list[str], layout: Layout, first_number: int) -> tuple[np.ndarray, int]:
