@@ -31,12 +31,15 @@ def fit_frame(points: np.ndarray, handling: InputHandling) -> Frame:
     offsets = points - centre
     radius = float(np.linalg.norm(offsets, axis=1).max()) or 1.0
     principal = handling.frame == "principal"
-    rotation = _principal_axes(offsets / radius) if principal else UP_TO_Y[handling.up]
+    rotation = principal_axes(offsets / radius) if principal else UP_TO_Y[handling.up]
     return Frame(centre, rotation, 1.0 if handling.frame == "unscaled" else radius)
 
 
-def _principal_axes(offsets: np.ndarray) -> np.ndarray:
-    """Longest first. Skewness picks the signs, which stay arbitrary for a symmetric piece."""
+def principal_axes(offsets: np.ndarray) -> np.ndarray:
+    """A rotation whose columns are the axes of points around their mean, longest first.
+
+    Skewness picks the signs, which stay arbitrary for a symmetric piece.
+    """
     axes = np.linalg.eigh(offsets.T @ offsets).eigenvectors[:, ::-1]
     along = offsets @ axes
     axes = axes * np.where((along * along * along).sum(0) < 0, -1, 1)

@@ -14,8 +14,10 @@ from pcmamba.scans.filling import local_triangles
 from pcmamba.scans.frame import Frame, fit_frame
 from pcmamba.scans.handling import InputHandling
 from pcmamba.scans.sampling import (
+    MIN_POINTS,
     SurfacePoints,
     farthest_first,
+    is_mesh,
     lengths,
     one_per_cell,
     sample_triangles,
@@ -24,7 +26,6 @@ from pcmamba.scans.sampling import (
 from pcmamba.scans.scan import Scan
 from pcmamba.scans.strays import far_points, isolated_points, stray_faces
 
-MIN_POINTS = 32  # distinct points that a cloud needs
 CANDIDATES = 4  # per point wanted
 SURVEY_POINTS = 1024  # strays are judged at this resolution, whatever the model's
 MAX_CLOUD = 200_000  # a random subset this large stands for a larger cloud
@@ -98,7 +99,7 @@ def _from_mesh(
     scan: Scan, count: int, clean: bool, rng: np.random.Generator
 ) -> SurfacePoints | None:
     """None where the vertices say more: no area, or a stray triangle or two in a cloud."""
-    if len(scan.faces) < min(MIN_POINTS, len(scan.vertices) / 10) or not len(scan.faces):
+    if not is_mesh(scan):
         return None
     areas = triangle_areas(scan.vertices, scan.faces)
     if clean:

@@ -6,7 +6,9 @@ import numpy as np
 import torch
 
 from pcmamba import ops
+from pcmamba.scans.scan import Scan
 
+MIN_POINTS = 32  # distinct points that a cloud needs
 FACES_AT_ONCE = 16_384  # keeps the corners of a huge mesh in the processor's cache
 
 
@@ -23,6 +25,11 @@ class SurfacePoints:
 
     def __add__(self, other: "SurfacePoints") -> "SurfacePoints":
         return SurfacePoints(np.r_[self.points, other.points], np.r_[self.sources, other.sources])
+
+
+def is_mesh(scan: Scan) -> bool:
+    """A stray triangle or two do not make a cloud a mesh."""
+    return len(scan.faces) >= max(min(MIN_POINTS, len(scan.vertices) / 10), 1)
 
 
 def lengths(vectors: np.ndarray) -> np.ndarray:
@@ -46,10 +53,24 @@ def sample_triangles(
     summed = np.cumsum(areas)
     steps = (np.arange(count) + 0.5) * (summed[-1] / count)
     corners = faces.take(np.searchsorted(summed, steps), axis=0)
-    weights = rng.standard_exponential((count, 3))  # normalised, these are uniform on a triangle
+    return points_in_triangles(vertices, corners, rng)
+
+
+def points_in_triangles(
+    vertices: np.ndarray, corners: np.ndarray, rng: np.random.Generator
+) -> SurfacePoints:
+    """One uniformly random point in each triangle of (n, 3) `corners`."""
+    weights = rng.standard_exponential(corners.shape)  # normalised, these are uniform on a triangle
     weights /= weights @ np.ones((3, 1))
     points = (weights[:, None] @ vertices.take(corners, axis=0))[:, 0]
-    return SurfacePoints(points, corners[np.arange(count), weights.argmax(1)])
+    return SurfacePoints(points, corners[np.arange(len(corners)), weights.argmax(1)])
+
+
+def first_copies(vertices: np.ndarray) -> np.ndarray:
+    """For each vertex, the first at the same place: STL stores every triangle's corners anew."""
+    x, y, z = vertices.T
+    _, first, copy_of = np.unique(x + np.e * y + np.pi * z, return_index=True, return_inverse=True)
+    return first[copy_of]
 
 
 def one_per_cell(points: np.ndarray, cells: int) -> np.ndarray:
@@ -75,6 +96,16 @@ def neighbours_of(points: np.ndarray, rows: np.ndarray, k: int) -> np.ndarray:
     cloud = torch.from_numpy(_unit(points))[None]
     found = ops.nearest_neighbours(cloud[:, rows], cloud, min(k + 1, len(points)))
     return found[0, :, 1:].numpy()
+
+
+def nearest_in(points: np.ndarray, queries: np.ndarray, k: int = 1) -> np.ndarray:
+    """(queries, k): the nearest of `points` to each query, nearest first."""
+    offsets = points - points[0]
+    scale = np.abs(offsets).max() or 1.0
+    cloud = (offsets / scale).astype(np.float32, order="C")
+    asked = np.clip((queries - points[0]) / scale, -1e6, 1e6).astype(np.float32, order="C")
+    found = ops.nearest_neighbours(torch.from_numpy(asked)[None], torch.from_numpy(cloud)[None], k)
+    return found[0].numpy()
 
 
 def _unit(points: np.ndarray) -> np.ndarray:

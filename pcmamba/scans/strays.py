@@ -6,7 +6,7 @@ a gap, so that a sparse region or a thin extremity is not taken for noise.
 
 import numpy as np
 
-from pcmamba.scans.sampling import lengths, neighbours_of
+from pcmamba.scans.sampling import first_copies, lengths, neighbours_of
 
 RADIAL_GAP = 1.5  # a connected surface has points at every distance from its middle
 CLUMP = 6  # this many evenly spaced points can stray together
@@ -45,7 +45,7 @@ def isolated_points(even: np.ndarray) -> np.ndarray:
 def stray_faces(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
     """Indices of triangles that are far away, float alone or in pairs, or stick out as spikes."""
     if len(faces) < len(vertices) <= MAX_WELDED:  # a closed mesh has two faces to a vertex
-        faces = _first_copies(vertices)[faces]
+        faces = first_copies(vertices)[faces]
     uses = np.bincount(faces.ravel(), minlength=len(vertices))
     used = uses > 0
     far = np.zeros(len(vertices), bool)
@@ -57,10 +57,3 @@ def stray_faces(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
         edges = lengths(vertices[corners] - vertices[np.roll(corners, 1, axis=1)])
         stray |= (uses[corners].max(1) <= 2) | (edges.max(1) > SPIKE * edges.min(1))
     return suspects[stray]
-
-
-def _first_copies(vertices: np.ndarray) -> np.ndarray:
-    """For each vertex, the first at the same place: STL stores every triangle's corners anew."""
-    x, y, z = vertices.T
-    _, first, copy_of = np.unique(x + np.e * y + np.pi * z, return_index=True, return_inverse=True)
-    return first[copy_of]
