@@ -21,7 +21,7 @@ DataDir = Annotated[
 ]
 Data = Annotated[str | None, Option(metavar="NAME", help="A prepared set to use instead.")]
 Device = Annotated[
-    str | None, Option(help="cpu, cuda, cuda:1, mps.", show_default="the best present")
+    str | None, Option(help="cpu, cuda, cuda:1.", show_default="cuda if it works, else cpu")
 ]
 Backend = Annotated[
     str | None,

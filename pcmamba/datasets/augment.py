@@ -3,7 +3,7 @@
 import math
 
 import torch
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, field_validator
 from torch import Tensor
 
 from pcmamba import ops
@@ -24,6 +24,13 @@ class Augmentation(Record):
     mirror: bool = False
     jitter: float = Field(0.0, ge=0)  # each cloud's noise has a deviation from 0 up to this
     warp: float = Field(0.0, ge=0)  # likewise, the height of long waves that bend the cloud
+
+    @field_validator("scale")
+    @classmethod
+    def _least_first(cls, scale: tuple[float, float]) -> tuple[float, float]:
+        if scale[0] > scale[1]:
+            raise ValueError(f"give the smaller factor first: [{scale[1]:g},{scale[0]:g}]")
+        return scale
 
 
 def random_subset(batch: int, pool: int, count: int, device: torch.device) -> Tensor:

@@ -1,8 +1,8 @@
 """Which implementation of the operations runs."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from importlib import import_module
 
 import torch
@@ -21,57 +21,62 @@ REQUIREMENTS = {
         'Install it with: pip install --no-build-isolation ".[torch-cluster]"',
     ),
 }
-_chosen: str | None = None
+
+
+class _Choice(threading.local):
+    name: str | None = None
+
+
+_chosen = _Choice()
+_found: dict[str, str] = {}  # the default on CUDA, once it has been tried
 
 
 @contextmanager
 def use_backend(name: str | None) -> Iterator[None]:
-    """Run the operations inside the block on one back end; None changes nothing.
+    """Run the operations inside the block, in this thread, on one back end; None changes nothing.
 
     An operation that a peer library (mamba-ssm, torch-cluster) lacks keeps its default.
     """
-    global _chosen
     if name is not None:
         if name not in REQUIREMENTS:
             raise unknown("back end", name, REQUIREMENTS)
         if fault := _fault(name):
             raise PcmError(f"--backend {name} cannot run ({fault}). {REQUIREMENTS[name][1]}")
-    previous, _chosen = _chosen, name or _chosen
+    previous = _chosen.name
+    _chosen.name = name or previous
     try:
         yield
     finally:
-        _chosen = previous
+        _chosen.name = previous
 
 
 def backend_for(device: torch.device, offered: tuple[str, ...]) -> str:
     """The back end for an operation that has the `offered` ones besides its definition."""
-    if _chosen == "numba" and device.type != "cpu":
+    chosen = _chosen.name
+    if chosen == "numba" and device.type != "cpu":
         raise UsageError(f"--backend numba runs on the CPU, not on {device}. Add --device cpu.")
-    if _chosen in offered:
-        return _chosen
-    if _chosen in ("reference", "numba", "triton"):
+    if chosen in offered:
+        return chosen
+    if chosen in ("reference", "numba", "triton"):
         return "reference"
     default = default_backend(device)
     return default if default in offered else "reference"
 
 
 def default_backend(device: torch.device) -> str:
-    if device.type == "cuda":
-        return _cuda_backend()
-    return "numba" if device.type == "cpu" else "reference"
-
-
-# `torch.compiler.assume_constant_result`, without its import of the compiler: traced, the
-# import and the notice below would break the graph.
-default_backend._dynamo_marked_constant = True  # type: ignore[attr-defined]
-
-
-@cache
-def _cuda_backend() -> str:
-    if fault := _fault("triton"):
-        log.warning(f"Triton cannot run here ({fault}), so the slower plain-torch operations do.")
-        return "reference"
-    return "triton"
+    if device.type != "cuda":
+        return "numba" if device.type == "cpu" else "reference"
+    if torch.compiler.is_compiling():
+        # The trial below would break the graph, and the compiler itself needs Triton.
+        return _found.get("cuda", "triton")
+    if "cuda" not in _found:
+        fault = _fault("triton")
+        if fault:
+            log.warning(
+                f"Triton cannot run here ({fault}), so the slower plain-torch operations do."
+            )
+        _found["cuda"] = "reference" if fault else "triton"
+    return _found["cuda"]
 
 
 def _fault(name: str) -> str | None:

@@ -1,12 +1,14 @@
-"""Puts an operation's definition and kernels behind one call, registered with `torch.library`."""
+"""Puts an operation's definition and kernels behind one call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cache
 from importlib import import_module
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from pcmamba.errors import PcmError
 from pcmamba.ops.backends import backend_for
 
 _LIBRARY = torch.library.Library("pcmamba", "DEF")
@@ -26,6 +28,9 @@ class Operation:
     `buffers(*arguments)` allocates the result, then whatever else the backward kernel needs.
     There is one contiguous gradient for each floating-point tensor among the arguments.
     A peer library's adapter, `ops.peers.name(*arguments)`, returns the result.
+
+    Compilers and tracers see the registered operator. Eager calls pass it by, as its dispatch
+    takes longer than many a kernel.
     """
 
     def __init__(
@@ -38,21 +43,24 @@ class Operation:
         differentiable: bool = True,
     ) -> None:
         self.name, self.definition, self.buffers = name, definition, buffers
-        self.backends = backends
+        self.backends, self.differentiable = backends, differentiable
         self.file = definition.__module__.rpartition(".")[2]
-        self.forward = _register(
+        self.registered = _register(
             name, f"{schema}, str backend", self._forward, lambda *given: buffers(*given[:-1])
         )
         if not differentiable:
             return
-        self.backward = _register(
+        self.registered_backward = _register(
             f"{name}_backward",
             f"Tensor grad, {schema}, Tensor[] buffers, str backend",
             self._backward,
             lambda grad, *given: _gradients(given[:-2]),
         )
         torch.library.register_autograd(
-            f"pcmamba::{name}", self._differentiate, setup_context=self._save, lib=_LIBRARY
+            f"pcmamba::{name}",
+            lambda ctx, grads: _differentiate(ctx, grads[0], self.registered_backward),
+            setup_context=_save,
+            lib=_LIBRARY,
         )
 
     def __call__(self, *arguments: Any) -> Tensor:
@@ -67,33 +75,133 @@ class Operation:
         backend = backend_for(first.device, self.backends)
         return "reference" if first.dtype in _DEFINITION_ONLY.get(backend, ()) else backend
 
-    def _kernel(self, backend: str, name: str) -> Callable[..., None]:
-        return getattr(import_module(f"pcmamba.ops.{_KERNEL_PACKAGES[backend]}.{self.file}"), name)
+    def forward(self, *given: Any) -> Sequence[Tensor]:
+        """The arguments, then the back end -> the buffers, of which the result is the first."""
+        if is_traced(given[0]):
+            return self.registered(*given)
+        if self.differentiable and torch.is_grad_enabled():
+            return _Eager.apply(self._forward, self._backward, *given)
+        return self._forward(*given)
 
     def _forward(self, *given: Any) -> list[Tensor]:
         *arguments, backend = given
         buffers = self.buffers(*arguments)
-        self._kernel(backend, self.name)(*arguments, *buffers)
+        _kernel(backend, self.file, self.name)(*arguments, *buffers)
         return buffers
 
     def _backward(self, grad: Tensor, *given: Any) -> list[Tensor]:
         *arguments, buffers, backend = given
         gradients = _gradients(arguments)
-        self._kernel(backend, f"{self.name}_backward")(grad, *arguments, *buffers, *gradients)
+        _kernel(backend, self.file, f"{self.name}_backward")(grad, *arguments, *buffers, *gradients)
         return gradients
 
-    def _save(self, ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
-        ctx.plain = [None if isinstance(given, Tensor) else given for given in inputs]
-        tensors = [given if isinstance(given, Tensor) else None for given in inputs]
-        ctx.save_for_backward(*tensors, *output[1:])
-        ctx.mark_non_differentiable(*output[1:])
-        ctx.set_materialize_grads(False)
 
-    def _differentiate(self, ctx: Any, grads: list[Tensor]) -> tuple[Tensor | None, ...]:
-        saved = ctx.saved_tensors
-        *arguments, backend = (p if t is None else t for p, t in zip(ctx.plain, saved))
-        gradients = iter(self.backward(grads[0], *arguments, saved[len(ctx.plain) :], backend))
-        return *(next(gradients) if _is_real(given) else None for given in arguments), None
+class Fused:
+    """Several operations that the CPU does in one pass. Elsewhere the definition runs them in turn.
+
+    So does anything that traces or counts the model. In `ops/cpu/<file>.py`:
+
+        name(*arguments) -> the result, and whatever else the backward pass needs
+        name_backward(grad, *arguments, *those) -> a gradient or None for each floating-point tensor
+    """
+
+    def __init__(self, name: str, file: str) -> None:
+        self.name, self.file = name, file
+
+    @staticmethod
+    def runs_on(first: Tensor) -> bool:
+        return (
+            first.dtype in (torch.float32, torch.bfloat16)
+            and not is_traced(first)
+            and backend_for(first.device, ("numba",)) == "numba"
+            and product_dtype(first) != torch.float16
+        )
+
+    def __call__(self, *arguments: Any) -> Sequence[Tensor]:
+        forward = _kernel("numba", self.file, self.name)
+        if not torch.is_grad_enabled():
+            return forward(*arguments)
+        return _Eager.apply(self._forward, self._backward, *arguments, "numba")
+
+    def _forward(self, *given: Any) -> Sequence[Tensor]:
+        return _kernel("numba", self.file, self.name)(*given[:-1])
+
+    def _backward(self, grad: Tensor, *given: Any) -> Sequence[Tensor | None]:
+        *arguments, kept, _ = given
+        return _kernel("numba", self.file, f"{self.name}_backward")(grad, *arguments, *kept)
+
+
+def is_traced(tensor: Tensor) -> bool:
+    """Whether a compiler, a tracer or a tensor subclass is watching the operations."""
+    return (
+        torch.compiler.is_compiling()
+        or type(tensor) not in (Tensor, nn.Parameter)
+        or tensor.is_meta
+        or torch.jit.is_tracing()
+    )
+
+
+def product_dtype(x: Tensor) -> torch.dtype:
+    """What `F.linear` would compute in."""
+    device = x.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
+
+
+@cache
+def _kernel(backend: str, file: str, name: str) -> Callable:
+    return getattr(import_module(f"pcmamba.ops.{_KERNEL_PACKAGES[backend]}.{file}"), name)
+
+
+class _Eager(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, forward: Callable, backward: Callable, *given: Any) -> tuple[Tensor, ...]:
+        outputs = forward(*given)
+        ctx.run_backward = backward
+        _save(ctx, given, outputs)
+        return tuple(outputs)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor, *_: None) -> tuple[Tensor | None, ...]:
+        return None, None, *_differentiate(ctx, grad, ctx.run_backward)
+
+
+def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+    ctx.plain = [None if isinstance(given, Tensor) else given for given in inputs]
+    tensors = [given if isinstance(given, Tensor) else None for given in inputs]
+    ctx.save_for_backward(*tensors, *output[1:])
+    ctx.mark_non_differentiable(*output[1:])
+    ctx.set_materialize_grads(False)
+
+
+def _differentiate(ctx: Any, grad: Tensor | None, backward: Callable) -> tuple[Tensor | None, ...]:
+    if grad is None:
+        return (None,) * len(ctx.plain)
+    saved = ctx.saved_tensors
+    *arguments, backend = [p if t is None else t for p, t in zip(ctx.plain, saved)]
+    kept = saved[len(ctx.plain) :]
+    if torch.is_grad_enabled():  # create_graph=True
+        gradients = _FirstDerivative.apply(
+            lambda: backward(grad, *arguments, kept, backend), grad, *arguments
+        )
+    else:
+        gradients = backward(grad, *arguments, kept, backend)
+    each = iter(gradients)
+    return *[next(each) if _is_real(given) else None for given in arguments], None
+
+
+class _FirstDerivative(torch.autograd.Function):
+    """Kernels' gradients would pass for constants, and a second derivative be silently wrong."""
+
+    @staticmethod
+    def forward(ctx: Any, compute: Callable, *_: Any) -> tuple[Tensor | None, ...]:
+        return tuple(compute())
+
+    @staticmethod
+    def backward(ctx: Any, *_: Tensor) -> None:
+        raise PcmError(
+            "The kernels have no second derivative. Run the model inside "
+            '`with pcmamba.ops.use_backend("reference"):`, which has.'
+        )
 
 
 def _register(name: str, schema: str, kernel: Callable, shapes: Callable) -> Callable:
@@ -114,11 +222,16 @@ def _gradients(arguments: Any) -> list[Tensor]:
 
 def require_shape(name: str, tensor: Tensor | None, *shape: int | None) -> None:
     """Kernels do not check bounds, so entry points check shapes. None matches any size."""
-    if tensor is not None and (
-        tensor.ndim != len(shape) or any(n not in (None, m) for n, m in zip(shape, tensor.shape))
-    ):
+    if tensor is None:
+        return
+    actual = tensor.shape
+    fits = len(actual) == len(shape)
+    for wanted, size in zip(shape, actual):
+        if wanted is not None and wanted != size:
+            fits = False
+    if not fits:
         expected = ", ".join("any" if n is None else str(n) for n in shape)
-        raise ValueError(f"{name} has shape {tuple(tensor.shape)}; expected ({expected})")
+        raise ValueError(f"{name} has shape {tuple(actual)}; expected ({expected})")
 
 
 def at_least_float32(tensor: Tensor) -> Tensor:

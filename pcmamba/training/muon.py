@@ -10,9 +10,9 @@ MOMENTUM = 0.9
 SMALLEST_SIDE = 16  # thinner matrices, and all other tensors, follow AdamW
 
 
-def orthogonalised(matrices: Tensor) -> Tensor:
+def orthogonalised(matrices: Tensor, dtype: torch.dtype) -> Tensor:
     """(count, rows, columns >= rows), with singular values moved near 1 by Newton-Schulz steps."""
-    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    x = (matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)).to(dtype)
     for _ in range(4):
         gram = x @ x.mT
         x = torch.baddbmm(
@@ -26,9 +26,16 @@ class Muon(torch.optim.AdamW):
 
     __setstate__ = torch.optim.Optimizer.__setstate__  # Adam's expects its own keys in every state
 
-    def __init__(self, groups: list[dict[str, Any]], lr: float, hidden: list[Tensor]) -> None:
+    def __init__(
+        self,
+        groups: list[dict[str, Any]],
+        lr: float,
+        hidden: list[Tensor],
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
         """`hidden` are the weights of inner layers. They belong to the first group."""
         super().__init__(groups, lr, fused=True)
+        self.dtype = dtype
         self.matrices = [w for w in hidden if w.ndim == 2 and min(w.shape) >= SMALLEST_SIDE]
 
     @torch.no_grad()
@@ -44,7 +51,7 @@ class Muon(torch.optim.AdamW):
             by_shape[wide[0].shape].append(wide)
             matrix.grad = None  # so that AdamW passes it over
         for shape, pairs in by_shape.items():
-            updates = orthogonalised(torch.stack([ahead for _, ahead in pairs]))
+            updates = orthogonalised(torch.stack([ahead for _, ahead in pairs]), self.dtype)
             for (matrix, _), update in zip(pairs, updates):
                 # As large as AdamW's usual update, so that both share a learning rate.
                 matrix.mul_(1 - lr * decay).add_(update, alpha=-lr * 0.2 * shape[1] ** 0.5)

@@ -28,6 +28,12 @@ def learning_rate(settings: Settings, step: int, steps: int) -> float:
     return floor + share * (settings.lr - floor)
 
 
+def trains_in_bfloat16(settings: Settings, device: torch.device) -> bool:
+    if settings.precision == "auto":
+        return has_bfloat16(device)
+    return settings.precision == "bfloat16"
+
+
 def make_optimizer(network: nn.Module, settings: Settings) -> torch.optim.Optimizer:
     """Only weight matrices decay: not biases, norms, tokens, OrderScale or the scan's A."""
     learning = {name: p for name, p in network.named_parameters() if p.requires_grad}
@@ -39,7 +45,9 @@ def make_optimizer(network: nn.Module, settings: Settings) -> torch.optim.Optimi
     if settings.optimizer == "sgd":
         return torch.optim.SGD(groups, settings.lr, momentum=0.9, fused=True)
     if settings.optimizer == "muon":
-        return Muon(groups, settings.lr, [w for name, w in decayed.items() if "output" not in name])
+        hidden = [weight for name, weight in decayed.items() if "output" not in name]
+        lowered = trains_in_bfloat16(settings, device_of(network))
+        return Muon(groups, settings.lr, hidden, torch.bfloat16 if lowered else torch.float32)
     return torch.optim.AdamW(groups, settings.lr, fused=True)
 
 
@@ -49,9 +57,7 @@ class Stepper:
         self.task, settings = task, task.settings
         self.optimizer = make_optimizer(task.network, settings)
         self.device = device_of(task.network)
-        self.bfloat16 = settings.precision == "bfloat16" or (
-            settings.precision == "auto" and has_bfloat16(self.device)
-        )
+        self.bfloat16 = trains_in_bfloat16(settings, self.device)
         self.norms = [m for m in task.network.modules() if isinstance(m, nn.BatchNorm1d)]
         self.forward = task.network
         if distributed.world_size() > 1:

@@ -25,9 +25,9 @@ def broken_libraries(tmp_path, monkeypatch):
         if module.startswith(("triton", "mamba_ssm", "pcmamba.ops.gpu")):
             monkeypatch.delitem(sys.modules, module)
     monkeypatch.syspath_prepend(tmp_path)
-    backends._cuda_backend.cache_clear()
+    backends._found.clear()
     yield
-    backends._cuda_backend.cache_clear()
+    backends._found.clear()
 
 
 @pytest.mark.parametrize("backend", ["triton", "mamba-ssm"])
@@ -76,7 +76,8 @@ class Calls(TorchDispatchMode):
 
 
 @every_operation
-def test_registration(name):
+def test_registration(name, monkeypatch):
+    monkeypatch.setattr("pcmamba.ops.operation.is_traced", lambda tensor: True)
     with Calls() as calls:
         calls.seen = []
         run(name)
@@ -93,12 +94,14 @@ def test_torch_compile_traces_it_whole(name):
     torch.testing.assert_close(output_and_gradients(compiled, arguments_for(name)), run(name))
 
 
-def test_choosing_the_gpu_back_end_does_not_break_the_graph():
+def test_choosing_the_gpu_back_end_does_not_break_the_graph(monkeypatch):
+    monkeypatch.setattr(backends, "_found", {})
+
     def negated_by_triton(x):
         return -x if backends.backend_for(CUDA, ("triton",)) == "triton" else x
 
     compiled = torch.compile(negated_by_triton, backend="aot_eager", fullgraph=True)
-    assert compiled(torch.ones(1)) == negated_by_triton(torch.ones(1))
+    assert compiled(torch.ones(1)) == -1
 
 
 @pytest.fixture

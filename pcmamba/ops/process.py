@@ -1,0 +1,152 @@
+"""Settings of the whole process that training wants. Each is put back for the host program."""
+
+import ctypes
+import os
+import platform
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cache
+
+import torch
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # mallopt's parameters
+_MEGABYTE = 1 << 20
+
+
+class _Shared:
+    """A context that the first thread to come enters, and the last to go leaves."""
+
+    def __init__(self, context: Callable[[], AbstractContextManager]) -> None:
+        self.context, self.entered = context, ExitStack()
+        self.lock, self.users = threading.Lock(), 0
+
+    def enter(self) -> None:
+        with self.lock:
+            if not self.users:
+                self.entered.enter_context(self.context())
+            self.users += 1
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        self.enter()
+        try:
+            yield
+        finally:
+            with self.lock:
+                self.users -= 1
+                if not self.users:
+                    self.entered.close()
+
+
+@cache
+def _glibc() -> ctypes.CDLL | None:
+    if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
+        return ctypes.CDLL(None)
+    return None
+
+
+@_Shared
+@contextmanager
+def reusing_freed_memory() -> Iterator[None]:
+    """Have glibc keep freed tensors' pages; faulting them in anew takes a quarter of a step."""
+    glibc = _glibc()
+    variables = "MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_", "MALLOC_MMAP_MAX_"
+    tuned = "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", "")
+    if glibc is None or tuned or any(name in os.environ for name in variables):
+        yield
+        return
+    glibc.mallopt(_MMAP_MAX, 0)
+    glibc.mallopt(_TRIM_THRESHOLD, -1)
+    try:
+        yield
+    finally:
+        # The settings cannot be read. glibc reaches these by itself once large blocks are freed.
+        glibc.mallopt(_MMAP_MAX, 65536)
+        glibc.mallopt(_MMAP_THRESHOLD, 32 * _MEGABYTE)
+        glibc.mallopt(_TRIM_THRESHOLD, 64 * _MEGABYTE)
+        glibc.malloc_trim(0)
+
+
+@cache
+def reuse_freed_memory() -> None:
+    """The same for good, in a process that is ours."""
+    reusing_freed_memory.enter()
+
+
+@_Shared
+@contextmanager
+def _sleeping_when_idle() -> Iterator[None]:
+    """Have idle OpenMP threads sleep. Spinning, they take the core that their team waits for.
+
+    GNU OpenMP reads its wait policy once, when torch is imported. But it also spins only briefly
+    while it has more threads than there are cores, so a team of that size is kept asleep.
+    """
+    chosen = "OMP_WAIT_POLICY" in os.environ or "GOMP_SPINCOUNT" in os.environ
+    openmp = None if chosen or torch.get_num_threads() == 1 else _gnu_openmp()
+    if openmp is None:
+        yield
+        return
+    started, ended = threading.Event(), threading.Event()
+
+    def keep_team() -> None:
+        try:
+            no_work = openmp.omp_get_thread_num
+            openmp.GOMP_parallel(no_work, None, (os.cpu_count() or 1) + 1, 0)
+        finally:
+            started.set()
+        ended.wait()  # the team ends with this thread
+
+    keeper = threading.Thread(target=keep_team, name="pcmamba-openmp", daemon=True)
+    keeper.start()
+    started.wait()
+    try:
+        yield
+    finally:
+        ended.set()
+        keeper.join()
+
+
+def _gnu_openmp() -> ctypes.CDLL | None:
+    if sys.platform != "linux":
+        return None
+    try:
+        return ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD)
+    except OSError:
+        return None
+
+
+@contextmanager
+def training_process() -> Iterator[None]:
+    """Around a training run, or anything else that makes many steps."""
+    with reusing_freed_memory(), _sleeping_when_idle():
+        yield
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For work too small to share: it spares compiling the kernels' threaded versions."""
+    with _narrowing:
+        # A new thread starts with the count that was set last, which may be another block's 1.
+        threads = _counts[0] if _counts else torch.get_num_threads()
+        _counts.append(threads)
+        torch.get_num_threads()  # this thread's first call would undo the next line
+        torch.set_num_threads(1)
+    outer, _depth.count = _depth.count, _depth.count + 1
+    try:
+        yield
+    finally:
+        _depth.count = outer
+        with _narrowing:
+            _counts.pop()
+            if not outer:
+                torch.set_num_threads(threads)
+
+
+class _Depth(threading.local):
+    count = 0
+
+
+_narrowing, _depth = threading.Lock(), _Depth()
+_counts: list[int] = []  # for each open `one_thread` block, the count before the first of them
