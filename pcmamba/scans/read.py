@@ -28,6 +28,7 @@ from pcmamba.scans.formats import (
     table,
     threemf,
     usd,
+    vtk,
 )
 from pcmamba.scans.formats.checks import MAX_FILE_BYTES, first_line, unreadable
 from pcmamba.scans.formats.soundness import checked
@@ -44,6 +45,7 @@ READERS: dict[str, Callable[[Source], Scan]] = {
     **dict.fromkeys((".fbx", ".dae"), assimp.read_with_assimp),
     ".3mf": threemf.read_3mf,
     **dict.fromkeys((".usdz", ".usdc", ".usda", ".usd"), usd.read_usd),
+    **dict.fromkeys((".vtk", ".vtp", ".vtu", ".wrl", ".vrml"), vtk.read_with_vtk),
     ".drc": draco.read_draco,
     ".pcd": pcd.read_pcd,
     **dict.fromkeys((".las", ".laz"), las.read_las),
@@ -55,8 +57,6 @@ READERS: dict[str, Callable[[Source], Scan]] = {
 SCAN_SUFFIXES = tuple(READERS)
 # Scans and 3D models that we can name but not read.
 UNREAD_SUFFIXES = {
-    **dict.fromkeys((".wrl", ".vrml", ".wrz"), "VRML"),
-    **dict.fromkeys((".vtk", ".vtp", ".vtu"), "VTK"),
     **dict.fromkeys((".x3d", ".x3dv", ".x3db"), "X3D"),
     **dict.fromkeys((".step", ".stp"), "STEP"),
     **dict.fromkeys((".iges", ".igs"), "IGES"),

@@ -75,7 +75,7 @@ def test_a_file_cut_anywhere_is_refused(read, encoding):
         (ply().replace(b"vertex 5", b"vertex 4"), "more data"),
         (ply().replace(b"double x", b"double u"), "no x, y and z"),
         (ply().replace(b"double", b"real"), "property real x"),
-        (ply().replace(b"0.25", b"0,25"), "not a number"),
+        (ply().replace(b"0.25", b"0.2x"), "not a number"),
         (ply(lists=[(0, 1, 5)]), "uses vertex 5"),
         (ply(lists=[(0, 1, -1)]), "uses vertex -1"),
         (ply(lists=[(0, 1, 2.5)]), "whole number"),

@@ -75,10 +75,10 @@ def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0][:120] or type(error).__name__
 
 
-def require(module: str, package: str | None = None) -> None:
+def require(module: str, package: str | None = None, extra: str = "formats") -> None:
     """Each reader asks for its own library, so a missing one costs one format."""
     if find_spec(module) is None:
         raise PcmError(
-            f"this format needs {package or module}. In the pcmamba checkout, run: "
-            'pip install ".[formats]"'
+            f"this format needs {package or module}. Export it as PLY or, in the pcmamba checkout, "
+            f'run: pip install ".[{extra}]"'
         )

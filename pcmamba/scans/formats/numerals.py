@@ -8,16 +8,14 @@ import numpy as np
 from pcmamba.scans.formats.checks import damaged
 
 # Microsoft's C library prints 1.#QNAN0, -1.#IND and 1.#INF, or more lately -nan(ind).
-WINDOWS_NAN = r"1[.,]#[A-Z]+\d*|nan\(\w*\)"
+WINDOWS_NANS = (rb"1[.,]#[A-Z]+\d*", rb"nan\(\w*\)")
 
 
 def plain_numbers(text: bytes) -> bytes:
     """For formats whose numbers stand between spaces, so that a comma can only mark decimals."""
     if b"#" in text or b"(" in text:
-        for pattern in WINDOWS_NAN.split(
-            "|"
-        ):  # apart, each is a quick search for its first letters
-            text = re.sub(pattern.encode(), b"nan", text)
+        for pattern in WINDOWS_NANS:
+            text = re.sub(pattern, b"nan", text)
     return text.removeprefix(codecs.BOM_UTF8).replace(b",", b".")
 
 

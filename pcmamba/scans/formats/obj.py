@@ -76,7 +76,7 @@ def _corners(text: bytes, face_lines: list[bytes], kind: bytes) -> tuple[np.ndar
 
 
 def _check_whole(text: bytes, vertices: int, faces: np.ndarray) -> None:
-    """OBJ declares no size. But faces come last, so a cut leaves vertices that none of them uses."""
+    """OBJ declares no size. But faces come last, so a cut leaves vertices that none uses."""
     broken_line = not text.endswith(b"\n")
     if not len(faces):
         if broken_line and (b"\nvt " in text or b"\nmtllib " in text):
@@ -117,9 +117,8 @@ def _texture_colours(
     # Each `usemtl` holds for the faces up to the next.
     sections = text.split(b"\nusemtl ")
     materials = [section.partition(b"\n")[0].strip() for section in sections]
-    section_of_face = np.repeat(
-        np.arange(len(sections)), [len(_statements(s, b"f")) for s in sections]
-    )
+    face_counts = [len(_statements(section, b"f")) for section in sections]
+    section_of_face = np.repeat(np.arange(len(sections)), face_counts)
     section_of_corner = np.repeat(section_of_face[textured], sizes[textured])
     colours = np.full((count, 3), GREY, np.uint8)
     for name in dict.fromkeys(images.values()):

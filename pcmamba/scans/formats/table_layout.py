@@ -1,84 +1,112 @@
-"""Work out a point table's delimiter, decimal mark and coordinate columns from its first lines."""
+"""Work out a point table's delimiter, header and decimal mark from its first lines."""
 
-import csv
 import re
 from collections import Counter
 from dataclasses import dataclass
-from itertools import pairwise
 
 from pcmamba.errors import PcmError
-
-DELIMITERS = (";", "\t", "|", ",", None)  # None is any white space; the first wins a tie
-COMMENT_MARKS = ("#", "//", "%")
-SPREADSHEET_ERROR = re.compile(r"#(?:N/A|[A-Z/0]+[!?])")
-NUMBER = re.compile(r"(?i)[-+−]?(?:[.,]?\d(?:[.,'’\xa0\u202f]?\d)*\.?(?:e[-+]?\d+)?|nan|inf)")
-UNIT = re.compile(r"\([^()]*\)|\[[^][]*\]")
-AFFIX = r"(?:pos|position|coord|coords|coordinate|point|vertex|cartesian|坐标|[mc]?m)?"
-# Each set is tried in turn: CloudCompare writes both "Z" and "Coord. Z".
-AXIS_NAMES = (
-    ("x", "y", "z"),
-    tuple(f"{AFFIX}{axis}{AFFIX}{AFFIX}|points{n}" for n, axis in enumerate("xyz")),
-    ("x|e|east|easting", "y|n|north|northing", "z|h|height|elev|elevation|alt|altitude|高程"),
+from pcmamba.scans.formats.checks import NotAScan
+from pcmamba.scans.formats.table_cells import DELIMITERS, NUMBER, cells_of, is_comment
+from pcmamba.scans.formats.table_columns import (
+    AXES,
+    COLOURS,
+    Columns,
+    Numbers,
+    named_appearance,
+    named_axes,
+    unclear,
+    unnamed_appearance,
+    unnamed_axes,
 )
-ADD_HEADER = "Put a header line above the points that names one column each x, y and z."
+
+UNIT = re.compile(r"\([^()]*\)|\[[^][]*\]")
+COLMAP_HEADER = re.compile(r"#\s*POINT3D_ID, X, Y, Z, R, G, B")
 
 
 @dataclass(frozen=True)
 class Layout:
     delimiter: str | None
     decimal_comma: bool
-    columns: list[int]  # of x, y and z
+    columns: Columns
     width: int  # cells in a row
     needed: int  # cells up to the last number; a row may leave out the notes after it
     preamble: int  # lines of title and header
+    ragged: bool = False  # whether a row may go on past `width`
 
 
-def cells_of(line: str, delimiter: str | None) -> list[str]:
-    if '"' not in line:
-        return [cell.strip() for cell in line.split(delimiter)]
-    line = line if delimiter else " ".join(line.split())
-    row = next(csv.reader([line], delimiter=delimiter or " ", skipinitialspace=True))
-    return [cell.strip() for cell in row]
+@dataclass(frozen=True)
+class Header:
+    line: int
+    names: list[str]
+    axes: list[int]
 
 
-def is_comment(line: str) -> bool:
-    return line.lstrip().startswith(COMMENT_MARKS) and not SPREADSHEET_ERROR.match(line)
-
-
-def find_layout(lines: list[str]) -> Layout:
+def find_layout(lines: list[str], suffix: str) -> Layout:
+    if any(map(COLMAP_HEADER.match, lines)):
+        return _colmap_layout(lines)
     candidates = {delimiter: _number_rows(lines, delimiter) for delimiter in DELIMITERS}
     delimiter = max(DELIMITERS, key=lambda each: len(candidates[each]))
     rows = candidates[delimiter]
     if not rows:
-        raise PcmError(
+        raise NotAScan(
             "no line near its start has three numbers. Save it as UTF-8 text with the x, y and z "
             "of one point on each line."
         )
-    width = Counter(map(len, rows.values())).most_common(1)[0][0]
-    table = list(zip(*(row for row in rows.values() if len(row) == width)))
-    numbers = {
-        index: found
-        for index, column in enumerate(table)
-        if 2 * len(found := [cell for cell in column if NUMBER.fullmatch(cell)]) > len(column)
-    }
+    width = Counter(map(len, rows)).most_common(1)[0][0]
+    numbers = _number_columns([row for row in rows if len(row) == width])
     start = next((n for n, line in enumerate(lines) if _is_point(line, delimiter, numbers)), 0)
     header = _find_header(lines[:start], delimiter, width)
-    preamble, columns = header or (start, _guess_columns(numbers))
-    values = [cell for column in columns for cell in numbers.get(column, [])]
-    needed = 1 + max([*numbers, *columns])
-    return Layout(delimiter, _decimal_comma(values, delimiter), columns, width, needed, preamble)
+    names_all = header is not None and len(header.names) >= width
+    if delimiter == "," and not names_all:
+        _check_split_decimals(numbers)
+    if header is None:
+        _check_unknown_header(lines[:start], delimiter, width, numbers)
+    axes = header.axes if header else unnamed_axes(numbers)
+    if header and names_all:
+        appearance = named_appearance(header.names)
+    else:
+        appearance = unnamed_appearance(numbers, max(axes), suffix)
+    columns = dict(zip(AXES, axes))
+    columns |= {name: at for name, at in appearance.items() if at in numbers and at not in axes}
+    coordinates = [cell for axis in axes for cell in numbers.get(axis, [])]
+    return Layout(
+        delimiter,
+        _decimal_comma(coordinates, delimiter),
+        columns,
+        width,
+        needed=1 + max([*numbers, *axes]),
+        preamble=header.line if header else start,
+    )
 
 
-def _number_rows(lines: list[str], delimiter: str | None) -> dict[int, list[str]]:
-    rows = {
-        number: cells_of(line, delimiter)
-        for number, line in enumerate(lines)
+def _colmap_layout(lines: list[str]) -> Layout:
+    """COLMAP's points3D.txt: a number, x, y, z, a colour, and then the photographs that show it."""
+    columns = {name: column for column, name in enumerate((*AXES, *COLOURS), 1)}
+    comments = next((n for n, line in enumerate(lines) if not is_comment(line)), 0)
+    return Layout(None, False, columns, width=7, needed=7, preamble=comments, ragged=True)
+
+
+def _number_rows(lines: list[str], delimiter: str | None) -> list[list[str]]:
+    """The rows that hold at least three numbers."""
+    rows = [
+        cells_of(line, delimiter)
+        for line in lines
         if (delimiter or "") in line and not is_comment(line)
-    }
-    return {n: row for n, row in rows.items() if sum(map(bool, map(NUMBER.fullmatch, row))) >= 3}
+    ]
+    return [row for row in rows if len(list(filter(NUMBER.fullmatch, row))) >= 3]
 
 
-def _is_point(line: str, delimiter: str | None, numbers: dict[int, list[str]]) -> bool:
+def _number_columns(rows: list[list[str]]) -> Numbers:
+    """The columns in which most cells are numbers."""
+    numbers = {}
+    for column, cells in enumerate(zip(*rows)):
+        found = list(filter(NUMBER.fullmatch, cells))
+        if 2 * len(found) > len(cells):
+            numbers[column] = found
+    return numbers
+
+
+def _is_point(line: str, delimiter: str | None, numbers: Numbers) -> bool:
     """True for a faulty point too, which must not pass for a title. A title may hold numbers."""
     if is_comment(line):
         return False
@@ -88,22 +116,20 @@ def _is_point(line: str, delimiter: str | None, numbers: dict[int, list[str]]) -
     return len(found) >= 2 and min(found) == min(numbers, default=0)
 
 
-def _find_header(
-    lines: list[str], delimiter: str | None, width: int
-) -> tuple[int, list[int]] | None:
-    """The lines up to the header that names the coordinates, and their columns."""
+def _find_header(lines: list[str], delimiter: str | None, width: int) -> Header | None:
+    """The last of `lines` that names the coordinates."""
     for number in range(len(lines), 0, -1):
         line = UNIT.sub("", lines[number - 1]).lstrip("#/% ").lower()
         for split in (delimiter, *DELIMITERS):  # a typed header may have a delimiter of its own
             names = [re.sub(r"[\W_]", "", cell) for cell in cells_of(line, split)]
-            if not (columns := _named_columns(names, number, width)):
+            if not (axes := named_axes(names, number, width)):
                 continue
-            if max(columns) < 3 or len(names) == width:
-                return number, columns
+            if max(axes) < 3 or len(names) == width:
+                return Header(number, names, axes)
             if split != delimiter or width == 3:  # a title that mentions the axes
                 break
-            if delimiter and len(names) > width > max(columns):  # the last columns are empty
-                return number, columns
+            if delimiter and len(names) > width > max(axes):  # the last columns are empty
+                return Header(number, names, axes)
             raise PcmError(
                 f"line {number} names {len(names)} columns, but the points have {width}. "
                 "Give each column one name, without spaces."
@@ -111,36 +137,31 @@ def _find_header(
     return None
 
 
-def _named_columns(names: list[str], line: int, width: int) -> list[int] | None:
-    for patterns in AXIS_NAMES:
-        found = [[n for n, name in enumerate(names) if re.fullmatch(p, name)] for p in patterns]
-        if all(found):
-            if max(map(len, found)) > 1:
-                raise PcmError(f"line {line} names a coordinate twice. {ADD_HEADER}")
-            return [columns[0] for columns in found]
-    if {"lat", "latitude"} & {*names} and {"lon", "long", "longitude"} & {*names}:
-        raise PcmError(f"line {line} names latitude and longitude. Export x, y and z as lengths.")
-    if len({*"xyz"} & {*names}) == 2 and 2 < len(names) == width:
-        raise PcmError(f"line {line} names only two of x, y and z. {ADD_HEADER}")
-    return None
+def _check_unknown_header(
+    lines: list[str], delimiter: str | None, width: int, numbers: Numbers
+) -> None:
+    """Names that we do not know may say that the coordinates are not the first three numbers."""
+    if len(numbers) <= 3:
+        return
+    for line in lines:
+        cells = cells_of(UNIT.sub("", line), delimiter)
+        if len(cells) != width or is_comment(line):
+            continue
+        names = [cells[column] for column in numbers]
+        if all(names) and not any(map(NUMBER.fullmatch, names)):
+            found = ", ".join(name[:20] for name in names[:8])
+            raise PcmError(f"{unclear()} It has: {found}.")
 
 
-def _guess_columns(numbers: dict[int, list[str]]) -> list[int]:
-    """Without a header: the first three columns of numbers, after any column of point numbers."""
-    columns = list(numbers)
-    if len(columns) < 3:
-        raise PcmError(f"its lines do not have their numbers in the same columns. {ADD_HEADER}")
-    whole = [all(cell.isdecimal() for cell in cells) for cells in numbers.values()]
-    first = numbers[columns[0]]
-    if len(columns) > 3 and whole[0] and len(set(first)) > 1:
-        counting = all(float(a) < float(b) for a, b in pairwise(first))
-        if counting and not any(whole[1:4]):
-            return columns[1:4]
-        # Whole numbers before fractions are more likely colours or intensities than coordinates.
-        fractions = any(not any(whole[n : n + 3]) for n in range(1, len(columns) - 2))
-        if fractions or (counting and len(first) > 10):
-            raise PcmError(f"it is not clear which columns are the coordinates. {ADD_HEADER}")
-    return columns[:3]
+def _check_split_decimals(numbers: Numbers) -> None:
+    """With a comma for both the delimiter and the decimal mark, -1,25 looks like two columns."""
+    wholes = [cell for column in (0, 2, 4) for cell in numbers.get(column, ["none"])]
+    fractions = [cell for column in (1, 3, 5) for cell in numbers.get(column, ["none"])]
+    if all(cell.lstrip("-").isdecimal() for cell in wholes) and all(map(str.isdecimal, fractions)):
+        raise PcmError(
+            "it is not clear whether its commas separate columns or mark decimals. Save it with "
+            "decimal points or, if the numbers are whole, put a name for every column above them."
+        )
 
 
 def _decimal_comma(values: list[str], delimiter: str | None) -> bool:
