@@ -94,7 +94,7 @@ def read_scan(path: str | os.PathLike[str], *, textures: bool = False) -> Scan:
         _check_file(path)
         with unpacked(path) as plain:
             source = Source(plain.absolute(), path.absolute().parent, textures)
-            return replace(checked(_read(source)), name=str(path))
+            return replace(_read(source), name=str(path))
 
 
 def as_scan(source: Any) -> Scan:
@@ -137,17 +137,21 @@ def _check_file(path: Path) -> None:
 
 def _read(source: Source) -> Scan:
     suffix = scan_suffix(source.path)
-    with source.path.open("rb") as file:
-        if file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-            raise PcmError("it is UTF-16 text. Save it as UTF-8.")
     try:
-        return READERS[suffix](source)
-    except (PcmError, OSError, MemoryError):
+        return checked(READERS[suffix](source))
+    except (OSError, MemoryError):
         raise
     except Exception as error:  # the libraries fail on a damaged file in every possible way
-        if READERS[suffix] in OWN_READERS:
+        if _is_utf_16(source.path):
+            raise PcmError("it is UTF-16 text. Save it as UTF-8.") from None
+        if isinstance(error, PcmError) or READERS[suffix] in OWN_READERS:
             raise
         raise unreadable(suffix, first_line(error)) from error
+
+
+def _is_utf_16(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
 @contextmanager

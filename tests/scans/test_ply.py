@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from fuzzing import byte_edits, fuzz, with_bytes_edited, works_or_is_refused
 from hypothesis import strategies as st
+from scan_files import QUARTER_UV, QUARTERS, SQUARE, words, write_image
 
 from pcmamba.errors import PcmError
 from pcmamba.scans.read import read_scan
@@ -76,6 +77,7 @@ def test_a_file_cut_anywhere_is_refused(read, encoding):
         (ply().replace(b"double x", b"double u"), "no x, y and z"),
         (ply().replace(b"double", b"real"), "property real x"),
         (ply().replace(b"0.25", b"0.2x"), "not a number"),
+        (ply().replace(b"\n", b"\r"), "bare carriage return"),
         (ply(lists=[(0, 1, 5)]), "uses vertex 5"),
         (ply(lists=[(0, 1, -1)]), "uses vertex -1"),
         (ply(lists=[(0, 1, 2.5)]), "whole number"),
@@ -94,6 +96,29 @@ def test_vertices_that_are_not_finite_go_with_their_faces(read):
     assert scan.faces.tolist() == [[0, 1, 2], [2, 1, 3]]
 
 
+def test_a_column_that_is_not_used_cannot_spoil_a_file(read):
+    names = ["x", "y", "z", "nx", "ny", "nz", "red", "green", "blue", "label", "quality"]
+    header = "".join(f"property float {name}\n" for name in names)
+    rows = "1 2 3 -1.#IND 1.#INF nan 1 0 nan nan 1.#QNAN\n4 5 6 0 0 1 0 0.2 0 0.5 7\n"
+    scan = read(f"ply\nformat ascii 1.0\nelement vertex 2\n{header}end_header\n{rows}".encode())
+    assert scan.vertices.tolist() == [[1, 2, 3], [4, 5, 6]]
+    assert scan.normals.tolist() == [[0, 0, 0], [0, 0, 1]]
+    assert scan.colours.tolist() == [[255, 0, 0], [0, 51, 0]]
+    assert scan.labels is None
+
+
+def test_a_texture_gives_colours_when_asked(tmp_path):
+    write_image(tmp_path / "my paint.png")
+    (tmp_path / "a.ply").write_text(
+        "ply\nformat ascii 1.0\ncomment TextureFile my paint.png\nelement vertex 4\n"
+        "property float x\nproperty float y\nproperty float z\nelement face 1\n"
+        "property list uchar int vertex_indices\nproperty list uchar float texcoord\n"
+        f"end_header\n{words(SQUARE)}\n4 3 2 1 0 8 {words(QUARTER_UV[::-1])}\n"
+    )
+    assert read_scan(tmp_path / "a.ply").colours is None
+    assert read_scan(tmp_path / "a.ply", textures=True).colours.tolist() == QUARTERS
+
+
 def test_writing_keeps_map_coordinates_faces_and_labels(tmp_path):
     vertices = np.array(CORNERS) / 7 + [500_000, 5_800_000, 400]
     faces, labels = np.array([[0, 1, 4]]), np.array([0, -1, 2, 300, 4])
@@ -102,6 +127,7 @@ def test_writing_keeps_map_coordinates_faces_and_labels(tmp_path):
     assert np.array_equal(scan.vertices, vertices)
     assert np.array_equal(scan.faces, faces)
     assert np.array_equal(scan.labels, labels)
+    assert (scan.colours == 200).all()
 
 
 @fuzz(200, encoding=st.sampled_from(list(ENCODINGS)), strips=st.booleans(), edits=byte_edits)

@@ -1,4 +1,5 @@
-import json
+import gzip
+import re
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -7,17 +8,21 @@ import numpy as np
 import pytest
 import torch
 import trimesh
+from fuzzing import byte_edits, fuzz, with_bytes_edited, works_or_is_refused
+from scan_files import BOX, CLOUD, PAINT, area
 
 from pcmamba.errors import PcmError
+from pcmamba.scans.formats import source
 from pcmamba.scans.read import as_scan, find_scans, read_scan
 from pcmamba.scans.write import write_ply
 
-BOX = trimesh.creation.box([1, 2, 3]).apply_translation([4, 5, 6])
-CLOUD = np.random.default_rng(0).uniform(size=(200, 3)).round(2)
+TEXT_KINDS = ["ply", "obj", "off", "stl"]
 
 
-def area(scan):
-    return trimesh.Trimesh(scan.vertices, scan.faces, process=False).area
+def box_text(kind):
+    if kind == "ply":
+        return BOX.export(file_type="ply", encoding="ascii").decode()
+    return BOX.export(file_type="stl_ascii" if kind == "stl" else kind)
 
 
 def cut_short(path):
@@ -37,57 +42,115 @@ def test_meshes_are_read_whole_or_not_at_all(tmp_path, kind):
             read_scan(cut_short(path))
 
 
-def write_las(path):
-    laspy = pytest.importorskip("laspy")
-    cloud = laspy.create(point_format=0)
-    cloud.x, cloud.y, cloud.z = CLOUD.T
-    cloud.write(path)
+@pytest.mark.parametrize("kind", TEXT_KINDS)
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda text: re.sub(r"(?<!ascii 1)\.", ",", text),
+        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: text.replace("end_header\n", "end_header\n\ufeff").replace(" 4.", "\t 4."),
+    ],
+    ids=["decimal commas", "Notepad", "tabs, and a mark before the data"],
+)
+def test_text_as_other_computers_write_it(tmp_path, kind, change):
+    path = tmp_path / f"box.{kind}"
+    path.write_bytes(change(box_text(kind)).encode())
+    assert area(read_scan(path)) == pytest.approx(22)
 
 
-def write_e57(path):
-    with pytest.importorskip("pye57").E57(str(path), mode="w") as file:
-        file.write_scan_raw({f"cartesian{axis}": c.copy() for axis, c in zip("XYZ", CLOUD.T)})
+@pytest.mark.parametrize("kind", TEXT_KINDS)
+@pytest.mark.parametrize("nan", ["1.#QNAN0", "-1.#IND00", "1.#INF", "-nan(ind)"])
+def test_a_bad_vertex_from_windows_is_dropped_and_counted(tmp_path, kind, nan):
+    path = tmp_path / f"box.{kind}"
+    path.write_text(re.sub(r"3\.50*", nan, box_text(kind), count=1))
+    assert read_scan(path).dropped == 1
 
 
-def write_draco(path):
-    draco = pytest.importorskip("DracoPy")
-    path.write_bytes(draco.encode(CLOUD, quantization_bits=24, preserve_order=True))
+@pytest.mark.parametrize("kind", TEXT_KINDS)
+def test_utf_16_is_named(tmp_path, kind):
+    (tmp_path / f"box.{kind}").write_text(box_text(kind), encoding="utf-16")
+    with pytest.raises(PcmError, match="UTF-16"):
+        read_scan(tmp_path / f"box.{kind}")
 
 
-WRITERS = {
-    "las": write_las,
-    "laz": write_las,
-    "e57": write_e57,
-    "drc": write_draco,
-    "pcd": lambda path: pytest.importorskip("pypcd4").PointCloud.from_xyz_points(CLOUD).save(path),
-    "npy": lambda path: np.save(path, np.c_[CLOUD, CLOUD]),
-}
-
-
-@pytest.mark.parametrize("kind", WRITERS)
-def test_clouds_are_read_whole_or_not_at_all(tmp_path, kind):
-    path = tmp_path / f"cloud.{kind}"
-    WRITERS[kind](path)
-    assert read_scan(path).vertices == pytest.approx(CLOUD, abs=1e-6)
+@pytest.mark.parametrize("kind", ["stl", "ply", "glb", "obj", "off"])
+def test_a_mesh_whose_end_is_zeros_is_refused(tmp_path, kind):
+    path = tmp_path / f"ball.{kind}"
+    trimesh.creation.icosphere(2).export(path)
+    data = path.read_bytes()
+    path.write_bytes(data[: len(data) * 4 // 5].ljust(len(data), b"\0"))
     with pytest.raises(PcmError, match="incomplete"):
+        read_scan(path)
+
+
+def test_a_cloud_may_be_padded_with_zeros_but_not_half_copied(tmp_path):
+    points = np.random.default_rng(0).uniform(1, 2, (2000, 3))
+    write_ply(path := tmp_path / "a.ply", np.r_[points, np.zeros((2000, 3))])
+    assert len(read_scan(path).vertices) == 4000
+    data = path.read_bytes()
+    path.write_bytes(data[: 2**15].ljust(len(data), b"\0"))
+    with pytest.raises(PcmError, match="cut short"):
+        read_scan(path)
+
+
+@pytest.mark.parametrize("stored_as", [np.float32, np.float64])
+def test_map_coordinates_that_went_through_float32_are_refused(tmp_path, stored_as):
+    on_map = CLOUD + np.array([500_000, 5_800_000, 400])
+    write_ply(tmp_path / "a.ply", on_map.astype(np.float32).astype(stored_as))
+    with pytest.raises(PcmError, match=r"precision is lost.* steps of 0\.5"):
+        read_scan(tmp_path / "a.ply")
+    for sound in on_map, (CLOUD + 1000).astype(np.float32), (CLOUD * 1e6).astype(np.float32):
+        assert np.array_equal(as_scan(sound).vertices, sound)
+
+
+def test_npy_is_read_whole_or_not_at_all(tmp_path):
+    np.save(tmp_path / "a.npy", np.c_[CLOUD, CLOUD])
+    assert np.array_equal(read_scan(tmp_path / "a.npy").vertices, CLOUD)
+    with pytest.raises(PcmError, match="incomplete"):
+        read_scan(cut_short(tmp_path / "a.npy"))
+
+
+def test_gzipped_scans(tmp_path, monkeypatch):
+    path = tmp_path / "box.PLY.gz"
+    path.write_bytes(gzip.compress(BOX.export(file_type="ply")))
+    scan = read_scan(path)
+    assert (scan.name, area(scan)) == (str(path), pytest.approx(22))
+    assert find_scans(tmp_path) == [path]
+    with pytest.raises(PcmError, match="incomplete or not GZIP"):
         read_scan(cut_short(path))
+    monkeypatch.setattr(source, "SMALL_BYTES", 1000)
+    path.write_bytes(gzip.compress(bytes(10**6)))
+    with pytest.raises(PcmError, match="unpacks to over"):
+        read_scan(path)
 
 
-def test_obj_indices_count_back_from_their_own_line(tmp_path):
-    triangle = "v 0 0 {0}\nv 1 0 {0}\nv 0 1 {0}\nvt 0 0\nusemtl a{0}\nf -3/1 -2/1 -1/1 # 俑\n"
-    path = tmp_path / "a.obj"
-    path.write_text(triangle.format(0) + triangle.format(5), encoding="gbk")
-    assert sorted(read_scan(path).faces.tolist()) == [[0, 1, 2], [3, 4, 5]]
+PTX = (
+    "2\n1\n0 0 0\n1 0 0\n0 1 0\n0 0 1\n0 1 0 0\n-1 0 0 0\n0 0 1 0\n{} 0 0 1\n"
+    "0 0 0 0.5 0 0 0\n1 2 3 0.9 10 20 30\n"
+)
+
+
+def test_ptx_scans_stand_in_their_poses_without_the_missed_points(tmp_path):
+    (path := tmp_path / "a.ptx").write_text(PTX.format(10) + PTX.format(20))
+    scan = read_scan(path)
+    assert scan.vertices.tolist() == [[8, 1, 3], [18, 1, 3]]
+    assert scan.colours.tolist() == [[10, 20, 30]] * 2
+    path.write_text(PTX.format(10).rsplit("\n", 2)[0])
+    with pytest.raises(PcmError, match="incomplete"):
+        read_scan(path)
+
+
+@fuzz(50, edits=byte_edits)
+def test_a_damaged_ptx_gives_finite_points_or_a_clear_error(tmp_path, edits):
+    (tmp_path / "a.ptx").write_bytes(with_bytes_edited(PTX.format(10).encode(), edits))
+    with works_or_is_refused():
+        assert np.isfinite(read_scan(tmp_path / "a.ptx").vertices).all()
 
 
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [
-        ("a.obj", "v 0 0 0\nv 1 0 0\nv 0 1 0\nf 1 2 4", "does not exist"),
-        ("a.obj", "v 0 0 0\nv 1 0 0\nv 0 1 0\nf 0 1 2", "not valid"),
-        ("a.obj", "v 0 0 0\nv 1 0 0\nv 0 1 0\nf 1 2 3\nf 1 2", "three corners"),
-        ("a.obj", "v 0 0 0\nv 1 0 0\nv 0 1", "damaged"),
-        ("a.obj", "hello", "no points"),
+        ("a.blend", "BLENDER", "Blender files are not read. Export it as PLY"),
         ("a.off", "OFF\n1000000000 0 0\n", "limit"),
         ("a.stl", " " * 80 + "\x7f" * 4, "limit"),
         ("a.pcd", "POINTS 1000000000\n", "limit|needs pypcd4"),
@@ -113,34 +176,22 @@ def test_pickles_are_refused(tmp_path):
         read_scan(tmp_path / "a.npy")
 
 
-def test_a_missing_library_gives_the_install_line(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "laspy", None)
-    (tmp_path / "a.las").write_bytes(b"LASF")
-    with pytest.raises(PcmError, match=r'pip install "\.\[formats\]"'):
-        read_scan(tmp_path / "a.las")
+def test_masked_points_are_dropped_and_counted():
+    mask = np.zeros(CLOUD.shape, bool)
+    mask[:5, 1] = True
+    for values in CLOUD, (100 * CLOUD).astype(int):
+        scan = as_scan(np.ma.masked_array(values, mask))
+        assert np.array_equal(scan.vertices, values[5:])
+        assert scan.dropped == 5
 
 
-def test_gltf_reads_data_from_its_own_folder_alone(tmp_path):
-    files = trimesh.exchange.gltf.export_gltf(trimesh.Scene(BOX), merge_buffers=True)
-    header = json.loads(files.pop("model.gltf"))
-    (data,) = files.values()
-    path = tmp_path / "scans" / "box.gltf"
-    path.parent.mkdir()
-    for folder in tmp_path, path.parent:
-        (folder / "my box.bin").write_bytes(data)
-
-    def read_with(uri):
-        header["buffers"][0]["uri"] = uri
-        path.write_text(json.dumps(header), encoding="utf-8")
-        return read_scan(path)
-
-    assert area(read_with("my%20box.bin")) == pytest.approx(22)
-    outside = tmp_path / "my box.bin"
-    for uri in "../my box.bin", "%2E%2E/my box.bin", str(outside), outside.as_uri():
-        with pytest.raises(PcmError, match="outside its folder"):
-            read_with(uri)
-    with pytest.raises(PcmError, match="is missing"):
-        read_with("other.bin")
+def test_objects_keep_their_own_colours_and_normals():
+    like_open3d = SimpleNamespace(points=CLOUD, colors=PAINT / 255, normals=CLOUD)
+    assert as_scan(like_open3d).normals == pytest.approx(CLOUD)
+    for cloud in like_open3d, trimesh.PointCloud(CLOUD, PAINT):
+        assert np.array_equal(as_scan(cloud).colours, PAINT)
+    assert as_scan(BOX).colours is None
+    assert as_scan(trimesh.PointCloud(CLOUD)).colours is None
 
 
 def test_objects_become_scans():
@@ -153,10 +204,10 @@ def test_objects_become_scans():
         assert area(as_scan(mesh)) == pytest.approx(22)
 
 
-@pytest.mark.parametrize("source", [CLOUD.T, CLOUD[:, :2], [[1, 2, 3], [4]], None, ["a.ply"]])
-def test_other_objects_are_refused(source):
+@pytest.mark.parametrize("given", [CLOUD.T, CLOUD[:, :2], [[1, 2, 3], [4]], None, ["a.ply"]])
+def test_other_objects_are_refused(given):
     with pytest.raises(PcmError, match=r"shape \(points, 3\)"):
-        as_scan(source)
+        as_scan(given)
 
 
 def test_finding_scans(tmp_path):

@@ -38,6 +38,12 @@ TABLES = {
     "German thousands": rows("{};{};{:_}", ",").replace("_", "."),
     "blank rows": ",,\nx,y,z\n\n" + rows("{},{},{}\n,,"),
     "totals": "id,x,y,z\n" + rows("{n},{},{},{}") + "Total,-5.875,10.5,2222.75\n",
+    "German surveyor's names": "Zeit;Rechtswert;Hochwert;Höhe\n" + rows("7.{n};{};{};{}"),
+    "three columns with other names": "a,b,c\n" + rows("{},{},{}"),
+    "COLMAP": "#   POINT3D_ID, X, Y, Z, R, G, B, ERROR, TRACK[] as (IMAGE_ID, POINT2D_IDX)\n"
+    "# Number of points: 3, mean track length: 1.5\n"
+    + rows("7{n} {} {} {} 1 2 3 0.5 4 5").replace("5\n", "5 6 7\n", 1),
+    "normals from Windows": "x y z nx ny nz\n" + rows("{} {} {} -1.#IND 1.#QNAN0 oops"),
     "footer": rows("{} {} {}") + "End of data\n",
 }
 
@@ -67,6 +73,12 @@ def test_reads_like_a_clean_table(read, form):
         (rows("{} {} {} 5") + "1.5 2.5 3", "line 4 has 3 columns"),
         ("#REF!,1.5,2.5\n" + rows("{},{},{}"), "line 1 has '#REF!'"),
         (rows("9{n} 20 30 {} {} {}"), "not clear which columns"),
+        (rows("1 {} {} {}"), "not clear which columns"),
+        (rows("7.{n} {:.3f} {:.3f} {:.3f}"), "not clear which columns"),
+        ("temps;est;nord;cote\n" + rows("7.{n};{};{};{}"), "not clear which columns.*temps"),
+        (rows("{},{},{}", ","), "commas separate columns or mark decimals"),
+        ("x,y,z\n" + rows("{},{},{}", ","), "commas separate columns or mark decimals"),
+        (rows("{} {} {}") + "\0" * 50, "cut short"),
         ("x,y,x,z\n" + rows("{},{},1,{}"), "twice"),
         ("x,y,intensity\n" + rows("{},{},{}"), "only two"),
         ("lat,lon,height\n" + rows("{},{},{}"), "latitude"),
@@ -79,6 +91,29 @@ def test_reads_like_a_clean_table(read, form):
 def test_faults_and_doubts_are_named(read, text, cause):
     with pytest.raises(PcmError, match=f"points.csv: .*{cause}"):
         read(text)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "colour", "normal"),
+    [
+        ("a.xyzrgb", rows("{} {} {} 0.0 0.2 1.0"), [0, 51, 255], None),
+        ("a.xyzn", rows("{} {} {} 0 0 1"), None, [0, 0, 1]),
+        ("a.xyz", rows("{} {} {} 10 20 30"), [10, 20, 30], None),
+        ("a.xyz", rows("{} {} {} 0.1 0.2 0.3"), None, None),
+        ("a.pts", "3\n" + rows("{} {} {} 5 10 20 30"), [10, 20, 30], None),
+        ("a.csv", "Nx,Ny,Nz,B,G,R,X,Y,Z\n" + rows("1,0,0,3,2,1,{},{},{}"), [1, 2, 3], [1, 0, 0]),
+    ],
+)
+def test_colours_and_normals(tmp_path, name, text, colour, normal):
+    (tmp_path / name).write_text(text)
+    scan = read_scan(tmp_path / name)
+    assert scan.vertices.tolist() == POINTS
+    assert (None if scan.colours is None else scan.colours[0].tolist()) == colour
+    assert (None if scan.normals is None else scan.normals[0].tolist()) == normal
+
+
+def test_whole_numbers_between_commas_are_read_under_a_full_header(read):
+    assert read("x,y,z,r,g,b\n1,2,3,4,5,6\n").vertices.tolist() == [[1, 2, 3]]
 
 
 def test_missing_values_are_dropped_and_counted(read):

@@ -12,6 +12,7 @@ from pcmamba.scans.formats.source import Source
 from pcmamba.scans.scan import Scan
 
 MAX_COLUMNS = 16  # wider arrays hold the points in columns, or are no points at all
+ROWS_AT_ONCE = 16_384
 GREY = 180  # for the uncoloured parts of a coloured scan
 COLOUR_NAMES = (
     ("red", "green", "blue"),
@@ -58,7 +59,7 @@ def from_columns(columns: Mapping[str, np.ndarray]) -> Scan:
         raise PcmError(f"its points have no x, y and z (found: {found}). Export the coordinates.")
     return Scan(
         _stacked(coordinates, np.float64),
-        colours=as_colours(np.stack(colours, axis=1)) if colours else None,
+        colours=as_colours(_stacked(colours, np.result_type(*colours).type)) if colours else None,
         normals=_stacked(normals, np.float32) if normals else None,
     )
 
@@ -76,7 +77,7 @@ def as_colours(values: np.ndarray | None) -> np.ndarray | None:
             values = (255 * values.clip(max=1)).round()
     if values.max() > 255:
         values = values // 256
-    return values.clip(0, 255).astype(np.uint8)
+    return values.astype(np.uint8)
 
 
 def pose_matrix(
@@ -142,8 +143,12 @@ def joined(parts: Sequence[Scan]) -> Scan:
 def _stacked(columns: Sequence[np.ndarray], dtype: type) -> np.ndarray:
     """(n, 3), with NaN for the masked values of a masked array."""
     stacked: np.ndarray = np.empty((len(columns[0]), 3), dtype)
+    # In blocks, so that a row of a large file is still in the cache for its second column.
+    for start in range(0, len(stacked), ROWS_AT_ONCE):
+        rows = slice(start, start + ROWS_AT_ONCE)
+        for axis, column in enumerate(columns):
+            stacked[rows, axis] = column[rows]
     for axis, column in enumerate(columns):
-        stacked[:, axis] = column
-        if hasattr(column, "mask"):
+        if hasattr(column, "mask") and stacked.dtype.kind == "f":
             stacked[np.ma.getmaskarray(column), axis] = np.nan
     return stacked

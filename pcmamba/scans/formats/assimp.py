@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pcmamba.errors import PcmError
 from pcmamba.scans.formats import textures
 from pcmamba.scans.formats.arrays import as_colours, joined, placed
 from pcmamba.scans.formats.checks import check_size, require
@@ -27,12 +28,17 @@ def _read(source: Source) -> Scan:
         assimp_py.Process_ValidateDataStructure
         | assimp_py.Process_Triangulate
         | assimp_py.Process_JoinIdenticalVertices
-        | assimp_py.Process_SortByPType
     )
     try:
         scene = assimp_py.import_file(str(source.path), steps)
     except RuntimeError as error:
-        raise ValueError(str(error).replace(str(source.path), source.path.name)) from None
+        raise ValueError(str(error).rpartition(f"{source.path}': ")[2]) from None
+    except ValueError as error:
+        if "triangulated" not in str(error):
+            raise
+        raise PcmError(
+            "holds lines or loose points, which are not read in this format. Export it as PLY."
+        ) from None
     parts = [_part(mesh) for mesh in scene.meshes]
     if source.textures:
         image_of = cache(partial(textures.linked_image, source))
@@ -42,6 +48,7 @@ def _read(source: Source) -> Scan:
                 image = image_of(material["TEXTURES"][assimp_py.TextureType_DIFFUSE][0])
                 uv = _rows(mesh.texcoords[0], mesh)
                 parts[index] = replace(parts[index], colours=textures.look_up(image, uv))
+    # The root's matrix is Assimp's change of unit and up axis. We keep the file's own.
     instances = list(_instances(scene.root_node, np.eye(4)))
     check_size(sum(len(parts[index].vertices) for index, _ in instances))
     return joined([placed(parts[index], matrix) for index, matrix in instances])
@@ -60,10 +67,9 @@ def _rows(values: memoryview, mesh: Any) -> np.ndarray:
     return np.array(values).reshape(mesh.num_vertices, -1)
 
 
-def _instances(node: Any, parent: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+def _instances(node: Any, matrix: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     """The number of each mesh at or below `node`, and where it stands."""
-    matrix = parent @ np.array(node.transformation)
     for index in node.mesh_indices or ():
         yield index, matrix
     for child in node.children or ():
-        yield from _instances(child, matrix)
+        yield from _instances(child, matrix @ np.array(child.transformation))

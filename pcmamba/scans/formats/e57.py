@@ -1,10 +1,13 @@
 """E57 through pye57: all the scans in the file, each moved by its pose."""
 
+import platform
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from pcmamba.errors import PcmError
 from pcmamba.scans.formats.arrays import from_columns, joined, placed, pose_matrix
 from pcmamba.scans.formats.checks import check_count, check_size, require
 from pcmamba.scans.formats.isolation import isolated
@@ -20,6 +23,10 @@ APPEARANCE = {
 
 
 def read_e57(source: Source) -> Scan:
+    if platform.machine() == "aarch64" and not find_spec("pye57"):
+        raise PcmError(
+            "E57 needs pye57, which has no wheel for Arm Linux. Export it as PLY or LAS."
+        )
     require("pye57")
     return isolated(_read, source.path, size=source.path.stat().st_size)
 

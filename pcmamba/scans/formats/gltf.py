@@ -19,7 +19,7 @@ from pcmamba.scans.scan import Scan
 DRACO = "KHR_draco_mesh_compression"
 INSTANCING = "EXT_mesh_gpu_instancing"
 POINTS, TRIANGLES, TRIANGLE_STRIP, TRIANGLE_FAN = 0, 4, 5, 6  # the other modes draw lines
-ZERO_CORNERS = 48  # a mesh may end in a degenerate triangle, but not in many
+ZERO_TAIL = 24  # corners or vertices: a mesh may end in a degenerate triangle, but not in many
 
 
 def read_gltf(source: Source) -> Scan:
@@ -88,7 +88,7 @@ class _Primitive:
         vertices = self._attribute("POSITION").astype(np.float64)
         if vertices.shape[1] != 3:
             raise damaged("a vertex lacks a coordinate")
-        part = Scan(vertices, self._faces(len(vertices)))
+        part = Scan(vertices, self._faces(vertices))
         with textures.ignoring_faults():
             part = replace(part, normals=self._attribute("NORMAL").reshape(vertices.shape))
         with textures.ignoring_faults():
@@ -103,7 +103,7 @@ class _Primitive:
         values = self.decoded[name] if name in self.decoded else self.document.accessor(index)
         return self.document.scaled(values, index)
 
-    def _faces(self, vertices: int) -> np.ndarray:
+    def _faces(self, vertices: np.ndarray) -> np.ndarray:
         mode = self.description.get("mode", TRIANGLES)
         if mode == POINTS:
             return np.empty((0, 3), np.int64)
@@ -112,9 +112,10 @@ class _Primitive:
         if "indices" in self.description:
             corners = self.document.accessor(self.description["indices"]).ravel()
         else:
-            corners = np.arange(vertices)
-        if len(corners) > ZERO_CORNERS and not corners[-ZERO_CORNERS:].any():
-            raise ends_in_zeros()
+            corners = np.arange(len(vertices))
+        for values in corners, vertices:
+            if len(values) > ZERO_TAIL and not values[-ZERO_TAIL:].any():
+                raise ends_in_zeros()
         if mode == TRIANGLES:
             return corners[: len(corners) // 3 * 3].reshape(-1, 3)
         triangulate = strips if mode == TRIANGLE_STRIP else fans

@@ -16,7 +16,19 @@ POINTS_AT_ONCE = 500_000
 def read_las(source: Source) -> Scan:
     require("laspy")
     check_zero_tail(source.path)
-    return isolated(_read, source.path, size=source.path.stat().st_size)
+    # A damaged header can keep laspy busy for ever. Behind a sound one, plain records are safe
+    # to read here, which saves passing them between processes.
+    if isolated(_is_compressed, source.path, size=0):
+        require("lazrs")
+        return isolated(_read, source.path, size=source.path.stat().st_size)
+    return _read(source.path)
+
+
+def _is_compressed(path: Path) -> bool:
+    import laspy
+
+    with laspy.open(path, read_evlrs=False) as file:
+        return file.header.are_points_compressed
 
 
 def _read(path: Path) -> Scan:
@@ -26,9 +38,7 @@ def _read(path: Path) -> Scan:
         header = file.header
         declared = header.point_count
         check_size(declared)
-        if header.are_points_compressed:
-            require("lazrs")
-        else:
+        if not header.are_points_compressed:
             stored = (path.stat().st_size - header.offset_to_point_data) // header.point_format.size
             check_count(min(stored, declared), declared)
         coloured = "red" in header.point_format.dimension_names

@@ -76,7 +76,7 @@ def _binary_stl(file: BinaryIO, header: bytes, file_size: int) -> dict[str, Any]
 def _ascii_stl(data: bytes) -> dict[str, Any]:
     from trimesh.exchange.stl import load_stl_ascii
 
-    text = plain_numbers(data).decode("utf-8", "replace").lower()
+    text = plain_numbers(data).replace(b"\r", b"\n").decode("utf-8", "replace").lower()
     if text.rfind("endsolid") <= text.rfind("endfacet"):
         raise incomplete("the line 'endsolid'")
     return load_stl_ascii(io.StringIO(text))

@@ -46,7 +46,10 @@ class Header:
 
 def read_header(file: BinaryIO) -> Header:
     """Every type in an ascii file is given as float64."""
-    if file.readline(80).removeprefix(codecs.BOM_UTF8).strip().lower() != b"ply":
+    start = file.readline(80).removeprefix(codecs.BOM_UTF8).strip().lower()
+    if start.startswith(b"ply\r"):
+        raise PcmError("its lines end in a bare carriage return. Save it with LF or CRLF endings.")
+    if start != b"ply":
         raise PcmError("not a PLY file: it does not start with 'ply'. Export it again.")
     encoding = ""
     elements: list[Element] = []

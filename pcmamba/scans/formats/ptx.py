@@ -18,10 +18,10 @@ LINES_AT_ONCE = 200_000
 
 def read_ptx(source: Source) -> Scan:
     parts, total = [], 0
-    with source.path.open("rb") as file:
-        lines = filter(bytes.strip, file)
+    with source.path.open(encoding="utf-8-sig", errors="replace") as file:
+        lines = filter(str.strip, file)
         while header := list(islice(lines, HEADER_LINES)):
-            numbers = parse_numbers(plain_numbers(b"".join(header)))
+            numbers = parse_numbers(plain_numbers("".join(header).encode()))
             if len(numbers) != HEADER_NUMBERS or numbers[:2].min() < 0:
                 raise PcmError("not a PTX file: a scan's header is not whole. Export it again.")
             declared = int(numbers[0] * numbers[1])
@@ -37,9 +37,9 @@ def read_ptx(source: Source) -> Scan:
     return joined(parts)
 
 
-def _points(lines: list[bytes]) -> Scan:
+def _points(block: list[str]) -> Scan:
     """Each line holds x, y, z, the intensity and perhaps a colour."""
-    lines = plain_numbers(b"".join(lines)).splitlines()
+    lines = plain_numbers("".join(block).encode()).splitlines()
     try:
         vertices = parse_rows(lines, range(3))
     except ValueError:

@@ -7,7 +7,7 @@ import numpy as np
 
 from pcmamba.errors import PcmError
 from pcmamba.scans.formats.arrays import as_colours, joined, placed
-from pcmamba.scans.formats.checks import require
+from pcmamba.scans.formats.checks import cut_short, require
 from pcmamba.scans.formats.isolation import isolated
 from pcmamba.scans.formats.polygons import fans, strips
 from pcmamba.scans.formats.source import Source
@@ -50,6 +50,9 @@ def _vtk_surfaces(path: Path) -> list[tuple[Any, np.ndarray]]:
         return []
     if not data.IsA("vtkPointSet"):
         raise PcmError("holds a volume of voxels. Export its surface as PLY.")
+    # Where the points stop early, VTK makes up the rest and reports nothing.
+    if path.suffix.lower() == ".vtk" and not data.GetNumberOfCells():
+        raise cut_short("no VERTICES, POLYGONS or CELLS follow its points")
     if not data.IsA("vtkPolyData") and data.GetNumberOfCells():
         boundary = vtkGeometryFilter()
         boundary.SetInputData(data)
@@ -61,9 +64,11 @@ def _vtk_surfaces(path: Path) -> list[tuple[Any, np.ndarray]]:
 def _vrml_surfaces(path: Path) -> list[tuple[Any, np.ndarray]]:
     from vtkmodules.vtkIOImport import vtkVRMLImporter
 
-    with path.open("rb") as file:
-        if b"V1.0" in file.readline(80):
-            raise PcmError("only version 2 of VRML is read. Export it as PLY or OBJ.")
+    text = path.read_bytes()
+    if text.startswith(b"#VRML V1.0"):
+        raise PcmError("only version 2 of VRML is read. Export it as PLY or OBJ.")
+    if text.count(b"{") > text.count(b"}"):  # VTK would keep the shapes before the cut
+        raise cut_short("a brace is not closed")
     importer = vtkVRMLImporter()
     importer.SetFileName(str(path))
     importer.Update()
