@@ -1,0 +1,134 @@
+"""How well fingerprints find a piece that was saved again, and how the search scales.
+
+    python benchmarks/twins.py FIGURE.ply [FIGURE.ply ...] [--pieces 200] [--scaling]
+
+The figures are cut as in plain_pieces.py. Each chosen piece is written as a PLY mesh, and again in
+another format, pose, unit and resolution. Decimation needs `pip install fast-simplification`.
+"""
+
+import argparse
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import fast_simplification
+import numpy as np
+import trimesh
+from plain_pieces import PlainPiece, plain_pieces, read_figure
+from scipy.spatial.distance import cdist
+from scipy.spatial.transform import Rotation
+
+from pcmamba.datasets.identity import TWIN_DISTANCE, fingerprints, has_twin, twin_groups
+from pcmamba.scans.handling import FRAGMENT_HANDLING
+from pcmamba.scans.model_input import to_model_input
+from pcmamba.scans.read import read_scan
+
+RESOLUTIONS = ["subdivided", "decimated", "cloud"]
+COARSE = 2000  # faces; a mesh with fewer changes its shape when it loses half of them
+
+
+def saved_again(mesh: trimesh.Trimesh, how: str, folder: Path, rng: np.random.Generator) -> Path:
+    mesh = mesh.copy()
+    mesh.vertices = Rotation.random(random_state=rng).apply(mesh.vertices) + rng.normal(size=3)
+    mesh.vertices *= rng.choice([10, 39.37, 1000])
+    if how in ("cloud", "vertices"):
+        points = mesh.vertices
+        if how == "cloud":
+            count = int(rng.choice([3000, 10_000, 30_000]))
+            points = trimesh.sample.sample_surface(mesh, count, seed=rng.integers(2**31))[0]
+        np.savetxt(folder / "again.xyz", points, "%.5f")
+        return folder / "again.xyz"
+    if how == "subdivided":
+        mesh = mesh.subdivide()
+    else:
+        vertices, faces = fast_simplification.simplify(
+            np.array(mesh.vertices), np.array(mesh.faces), 0.5, preserve_border=True
+        )
+        mesh = trimesh.Trimesh(vertices, faces, process=False)
+    file = folder / f"again.{rng.choice(['obj', 'stl', 'glb', 'off'])}"
+    mesh.export(file)
+    return file
+
+
+def stored_cloud(file: Path) -> np.ndarray:
+    return to_model_input(read_scan(file), FRAGMENT_HANDLING)
+
+
+def chosen_pieces(figures: list[Path], count: int, rng: np.random.Generator) -> list[PlainPiece]:
+    """Each patch is followed by its hollow shell, the hardest thing to tell it from."""
+    pairs = []
+    for figure in figures:
+        pieces = list(plain_pieces(*read_figure(figure), rng))
+        pairs += zip(pieces[::2], pieces[1::2])
+    order = rng.permutation(len(pairs))[: count // 2]
+    return [piece for row in order for piece in pairs[row]]
+
+
+def measure_finding(pieces: list[PlainPiece], rng: np.random.Generator) -> np.ndarray:
+    """Print what is found, and return the fingerprints of the originals."""
+    hows = np.resize(RESOLUTIONS, len(pieces))
+    originals, copies, bare = [], [], {}
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for row, (piece, how) in enumerate(zip(pieces, hows)):
+            piece.mesh.export(folder / "piece.ply")
+            originals.append(stored_cloud(folder / "piece.ply"))
+            copies.append(stored_cloud(saved_again(piece.mesh, how, folder, rng)))
+            if len(piece.mesh.faces) >= COARSE:
+                bare[row] = stored_cloud(saved_again(piece.mesh, "vertices", folder, rng))
+    start = time.process_time()
+    known, again = fingerprints(np.array(originals)), fingerprints(np.array(copies))
+    print(f"A fingerprint takes {500 * (time.process_time() - start) / len(pieces):.1f} ms.")
+
+    groups = twin_groups(np.r_[known, again]).reshape(2, -1)
+    found = groups[0] == groups[1]
+    print(f"Found: {found.sum()} of {len(pieces)}", dict(Counter(hows[found].tolist())))
+    for row in np.flatnonzero(~found):
+        print(f"  missed: {hows[row]}, {len(pieces[row].mesh.faces)} faces")
+    distances = cdist(np.r_[known, again], np.r_[known, again])
+    piece_of = np.tile(np.arange(len(pieces)), 2)
+    others = distances[piece_of[:, None] < piece_of]
+    print(f"False pairs: {(others < TWIN_DISTANCE).sum()} of {len(others):,}")
+    own = np.quantile(np.linalg.norm(known - again, axis=1), [0.5, 0.9, 0.99, 1])
+    print(f"Distance to the copy (median, 90 %, 99 %, most): {own.round(1)}")
+    print(f"Least distances between different pieces: {np.sort(others)[:8].round(1)}")
+
+    mirrored = fingerprints(np.array(originals) * [-1, 1, 1])
+    print(f"Mirror images taken for the piece: {has_twin(mirrored, known).sum()} of {len(pieces)}")
+    vertices = fingerprints(np.array(list(bare.values())))
+    print(f"Bare vertices of finer meshes found: {has_twin(vertices, known).sum()} of {len(bare)}")
+    return known
+
+
+def measure_scaling(real: np.ndarray, rng: np.random.Generator) -> None:
+    """Time the search among made-up fingerprints, scattered around real ones, a tenth twins."""
+    for count in 12_500, 25_000, 50_000, 100_000:
+        a, b, c = real[rng.integers(len(real), size=(3, count))]
+        prints = a + 0.25 * (b - c)
+        twins = count // 10
+        prints[-twins:] = prints[:twins] + rng.normal(size=(twins, real.shape[1]))
+        start = time.process_time()
+        groups = twin_groups(prints)
+        seconds = time.process_time() - start
+        found = (groups[-twins:] == groups[:twins]).sum()
+        print(f"{count:,} fingerprints: {seconds:.2f} s, {found:,} of {twins:,} twins found")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("figures", type=Path, nargs="+")
+    parser.add_argument("--pieces", type=int, default=200)
+    parser.add_argument("--scaling", action="store_true")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    rng = np.random.default_rng(options.seed)
+    real = measure_finding(chosen_pieces(options.figures, options.pieces, rng), rng)
+    if options.scaling:
+        measure_scaling(real, rng)
+
+
+if __name__ == "__main__":
+    main()
