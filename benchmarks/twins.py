@@ -3,7 +3,9 @@
     python benchmarks/twins.py FIGURE.ply [FIGURE.ply ...] [--pieces 200] [--scaling]
 
 The figures are cut as in plain_pieces.py. Each chosen piece is written as a PLY mesh, and again in
-another format, pose, unit and resolution. Decimation needs `pip install fast-simplification`.
+another format, pose, unit and resolution. To decimate is to halve the faces, which needs
+`pip install fast-simplification`. A coarse mesh is subdivided first: halved as it is, it loses up
+to a third of its area. That harder case, and a mesh's bare vertices, are counted apart.
 """
 
 import argparse
@@ -22,10 +24,11 @@ from scipy.spatial.transform import Rotation
 from pcmamba.datasets.identity import TWIN_DISTANCE, fingerprints, has_twin, twin_groups
 from pcmamba.scans.handling import FRAGMENT_HANDLING
 from pcmamba.scans.model_input import to_model_input
+from pcmamba.scans.pieces import find_pieces
 from pcmamba.scans.read import read_scan
 
 RESOLUTIONS = ["subdivided", "decimated", "cloud"]
-COARSE = 2000  # faces; a mesh with fewer changes its shape when it loses half of them
+COARSE = 2000  # faces
 
 
 def saved_again(mesh: trimesh.Trimesh, how: str, folder: Path, rng: np.random.Generator) -> Path:
@@ -39,9 +42,9 @@ def saved_again(mesh: trimesh.Trimesh, how: str, folder: Path, rng: np.random.Ge
             points = trimesh.sample.sample_surface(mesh, count, seed=rng.integers(2**31))[0]
         np.savetxt(folder / "again.xyz", points, "%.5f")
         return folder / "again.xyz"
-    if how == "subdivided":
+    if how == "subdivided" or (how == "decimated" and len(mesh.faces) < COARSE):
         mesh = mesh.subdivide()
-    else:
+    if how != "subdivided":
         vertices, faces = fast_simplification.simplify(
             np.array(mesh.vertices), np.array(mesh.faces), 0.5, preserve_border=True
         )
@@ -52,7 +55,10 @@ def saved_again(mesh: trimesh.Trimesh, how: str, folder: Path, rng: np.random.Ge
 
 
 def stored_cloud(file: Path) -> np.ndarray:
-    return to_model_input(read_scan(file), FRAGMENT_HANDLING)
+    """As `prepare terracotta` stores it. A cut that left several islands is compared whole."""
+    scan = read_scan(file)
+    pieces = find_pieces(scan).pieces
+    return to_model_input(pieces[0].scan if len(pieces) == 1 else scan, FRAGMENT_HANDLING)
 
 
 def chosen_pieces(figures: list[Path], count: int, rng: np.random.Generator) -> list[PlainPiece]:
@@ -68,15 +74,16 @@ def chosen_pieces(figures: list[Path], count: int, rng: np.random.Generator) -> 
 def measure_finding(pieces: list[PlainPiece], rng: np.random.Generator) -> np.ndarray:
     """Print what is found, and return the fingerprints of the originals."""
     hows = np.resize(RESOLUTIONS, len(pieces))
-    originals, copies, bare = [], [], {}
+    originals, copies = [], []
+    harder = {"vertices": [], "halved": []}
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        for row, (piece, how) in enumerate(zip(pieces, hows)):
+        for piece, how in zip(pieces, hows):
             piece.mesh.export(folder / "piece.ply")
             originals.append(stored_cloud(folder / "piece.ply"))
             copies.append(stored_cloud(saved_again(piece.mesh, how, folder, rng)))
-            if len(piece.mesh.faces) >= COARSE:
-                bare[row] = stored_cloud(saved_again(piece.mesh, "vertices", folder, rng))
+            hard = "halved" if len(piece.mesh.faces) < COARSE else "vertices"
+            harder[hard].append(stored_cloud(saved_again(piece.mesh, hard, folder, rng)))
     start = time.process_time()
     known, again = fingerprints(np.array(originals)), fingerprints(np.array(copies))
     print(f"A fingerprint takes {500 * (time.process_time() - start) / len(pieces):.1f} ms.")
@@ -96,8 +103,12 @@ def measure_finding(pieces: list[PlainPiece], rng: np.random.Generator) -> np.nd
 
     mirrored = fingerprints(np.array(originals) * [-1, 1, 1])
     print(f"Mirror images taken for the piece: {has_twin(mirrored, known).sum()} of {len(pieces)}")
-    vertices = fingerprints(np.array(list(bare.values())))
-    print(f"Bare vertices of finer meshes found: {has_twin(vertices, known).sum()} of {len(bare)}")
+    for hard, what in (
+        ("halved", "Coarse meshes, halved"),
+        ("vertices", "Finer ones' vertices"),
+    ):
+        found = has_twin(fingerprints(np.array(harder[hard])), known)
+        print(f"{what}: {found.sum()} of {len(found)} found")
     return known
 
 

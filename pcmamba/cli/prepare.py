@@ -8,6 +8,7 @@ from typer import Argument, Exit, Option
 
 from pcmamba.cli import options
 from pcmamba.datasets.kinds import KINDS, SCANOBJECTNN_VARIANTS
+from pcmamba.datasets.sources.locate import some_of
 from pcmamba.report import console
 
 if TYPE_CHECKING:
@@ -42,7 +43,19 @@ def command(
     ] = None,
     encoding: Annotated[
         str | None,
-        Option(help="The catalogue's encoding, such as gbk or cp1252.", show_default="utf-8"),
+        Option(
+            help="Of a CSV catalogue and of the names in an archive, such as gbk or cp1252.",
+            show_default="utf-8",
+        ),
+    ] = None,
+    file_column: Annotated[
+        str | None, Option(metavar="HEADING", help="The catalogue's column of file names.")
+    ] = None,
+    label_column: Annotated[
+        str | None, Option(metavar="HEADING", help="The catalogue's column of labels.")
+    ] = None,
+    statue_column: Annotated[
+        str | None, Option(metavar="HEADING", help="The catalogue's column of statues, or none.")
     ] = None,
     variant: Annotated[
         str | None,
@@ -59,7 +72,7 @@ def command(
     ] = None,
     seed: Annotated[int, Option(help="Decides the splits, the figures and their breaks.")] = 0,
     replace: Annotated[
-        bool, Option("--replace", help="Replace a set that came from another source.")
+        bool, Option("--replace", help="Replace a larger set, or one from another source.")
     ] = False,
     data_dir: options.DataDir = None,
     as_json: options.Json = False,
@@ -75,6 +88,9 @@ def command(
         up=up,
         variant=variant,
         encoding=encoding,
+        file_column=file_column,
+        label_column=label_column,
+        statue_column=statue_column,
         figures=figures,
         pieces=pieces,
         seed=seed,
@@ -86,8 +102,10 @@ def command(
         counts = [(name, *each.values()) for name, each in made.class_counts.items()]
         console.print_table(["class", *made.splits], [*counts, ("all", *made.splits.values())])
     _show_faults(made)
-    statues = f" of {made.groups:,} statue{'s' * (made.groups > 1)}" if made.groups else ""
-    console.notice(f"Wrote {made.path}: {sum(made.splits.values()):,} samples{statues}.")
+    content = f"{sum(made.splits.values()):,} samples"
+    if made.groups:
+        content += f" of {made.groups:,} statues" if made.groups > 1 else " of 1 statue"
+    console.notice(f"Wrote {made.path}: {content}.")
     console.notice(f"Next: {shlex.join(_next_command(made, variant, data_dir))}")
     if made.skipped:
         raise Exit(1)
@@ -96,8 +114,10 @@ def command(
 def _show_faults(made: "Preparation") -> None:
     copies = sorted(made.duplicates, key=lambda each: len(each.labels), reverse=True)
     for each in copies[:COPIES_SHOWN]:
-        conflict = f" with different labels ({', '.join(each.labels)})" * (len(each.labels) > 1)
-        console.notice(f"Duplicates{conflict}: {', '.join(each.ids)}")
+        conflict = ""
+        if len(each.labels) > 1:
+            conflict = f" with different labels ({', '.join(each.labels)})"
+        console.notice(f"Duplicates{conflict}: {some_of(each.ids, COPIES_SHOWN)}")
     if len(copies) > COPIES_SHOWN:
         console.notice(f"--json lists all {len(copies)} groups of duplicates.")
     for skipped in made.skipped:
@@ -117,4 +137,6 @@ def _next_command(made: "Preparation", variant: str | None, data_dir: Path | Non
     words += ["--preset", preset]
     if made.name != usual_set:
         words += ["--data", made.name]
-    return ["pcm", *words, *(["--data-dir", str(data_dir)] if data_dir else [])]
+    if data_dir:
+        words += ["--data-dir", str(data_dir)]
+    return ["pcm", *words]

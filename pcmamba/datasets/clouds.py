@@ -2,8 +2,8 @@
 
 import hashlib
 from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -11,12 +11,17 @@ from typing import BinaryIO
 import numpy as np
 
 from pcmamba.datasets.conversion import Conversion, Entry, Skipped
+from pcmamba.datasets.fingerprint import fingerprint
 from pcmamba.datasets.prepared import Split
 from pcmamba.errors import PcmError
 from pcmamba.parallel import ordered_map
 from pcmamba.progress import log, track
+from pcmamba.scans.frame import fit_frame
 from pcmamba.scans.handling import InputHandling
-from pcmamba.scans.model_input import model_input
+from pcmamba.scans.model_input import ModelInput, model_input
+from pcmamba.scans.pieces import find_pieces
+from pcmamba.scans.sampling import farthest_first
+from pcmamba.scans.scan import Scan
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +35,15 @@ class Converted:
     split: Split | None
     group: str
     tags: dict[str, str]
+    fingerprint: np.ndarray
+    figure: np.ndarray | None  # the fingerprint of the whole figure that it was cut from
+
+
+@dataclass(frozen=True)
+class Written:
+    rows: list[Converted] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    lost: list[Split] = field(default_factory=list)  # where the source had put each skipped one
 
 
 @dataclass(frozen=True)
@@ -37,7 +51,23 @@ class _Cloud:
     row: Converted
     points: np.ndarray
     parts: np.ndarray | None
-    dropped: int
+    notices: list[str]  # a worker's own log is not shown
+
+
+@dataclass(frozen=True)
+class _Failure:
+    skipped: Skipped
+    split: Split | None
+
+
+@dataclass(frozen=True)
+class _Job:
+    """What a worker needs of a `Conversion`."""
+
+    handling: InputHandling
+    divide: Callable[[Entry], list[Entry]] | None
+    isolate: bool
+    keep_sparse: bool
 
 
 def content_hash(vertices: np.ndarray) -> str:
@@ -45,34 +75,36 @@ def content_hash(vertices: np.ndarray) -> str:
     return hashlib.sha256(np.ascontiguousarray(vertices, "<f8").data).hexdigest()[:32]
 
 
-def write_clouds(conversion: Conversion, folder: Path) -> tuple[list[Converted], list[Skipped]]:
+def write_clouds(conversion: Conversion, folder: Path) -> Written:
     """Write points.npy, and parts.npy if the set has parts, with one cloud for each row."""
     count = conversion.handling.points
     layouts: dict[str, tuple[str, tuple[int, ...]]] = {"points": ("<f4", (count, 3))}
     if conversion.part_offsets:
         layouts["parts"] = ("|u1", (count,))
-    convert = partial(_convert, conversion.handling, conversion.divide)
-    results = ordered_map(convert, conversion.entries, conversion.total)
-    rows: list[Converted] = []
-    skipped = list(conversion.skipped)
-    with ExitStack() as stack:
-        stack.callback(results.close)
+    job = _Job(
+        conversion.handling, conversion.divide, conversion.isolate, conversion.rules.published
+    )
+    results = ordered_map(partial(_convert, job), conversion.entries, conversion.total)
+    written = Written(skipped=list(conversion.skipped))
+    with closing(results), ExitStack() as stack:
         files = {name: stack.enter_context((folder / f"{name}.npy").open("wb")) for name in layouts}
         for name, file in files.items():
             _write_header(file, 0, *layouts[name])
         for outcomes in track(results, "Converting", conversion.total):
             for outcome in outcomes:
-                if isinstance(outcome, Skipped):
-                    skipped.append(outcome)
+                if isinstance(outcome, _Failure):
+                    written.skipped.append(outcome.skipped)
+                    if outcome.split:
+                        written.lost.append(outcome.split)
                     continue
-                rows.append(outcome.row)
+                written.rows.append(outcome.row)
                 for name, file in files.items():
                     file.write(getattr(outcome, name).astype(layouts[name][0]).tobytes())
-                if outcome.dropped:
-                    log.info(f"{outcome.row.id}: dropped {outcome.dropped} non-finite points.")
+                for notice in outcome.notices:
+                    log.info(f"{outcome.row.id}: {notice}.")
         for name, file in files.items():
-            _write_header(file, len(rows), *layouts[name])
-    return rows, skipped
+            _write_header(file, len(written.rows), *layouts[name])
+    return written
 
 
 def _write_header(file: BinaryIO, rows: int, dtype: str, shape: tuple[int, ...]) -> None:
@@ -82,20 +114,73 @@ def _write_header(file: BinaryIO, rows: int, dtype: str, shape: tuple[int, ...])
     np.lib.format.write_array_header_1_0(file, header)
 
 
-def _convert(
-    handling: InputHandling, divide: Callable[[Entry], list[Entry]] | None, entry: Entry
-) -> list[_Cloud | Skipped]:
+def _convert(job: _Job, entry: Entry) -> list[_Cloud | _Failure]:
     try:
-        if divide:
-            return [each for piece in divide(entry) for each in _convert(handling, None, piece)]
-        scan = entry.scan()
-        drawn = model_input(scan, handling)
+        entries = job.divide(entry) if job.divide else [entry]
     except PcmError as error:
-        cause = str(error).removeprefix(f"{entry.source}: ")
-        return [Skipped(file=entry.source, error=cause)]
+        return [_failure(entry, error)]
+    outcomes: list[_Cloud | _Failure] = []
+    for each in entries:
+        try:
+            outcomes.append(_cloud(job, each))
+        except PcmError as error:
+            outcomes.append(_failure(each, error))
+    return outcomes
+
+
+def _failure(entry: Entry, error: PcmError) -> _Failure:
+    cause = str(error).removeprefix(f"{entry.source}: ")
+    return _Failure(Skipped(file=entry.source, error=cause), entry.split)
+
+
+def _cloud(job: _Job, entry: Entry) -> _Cloud:
+    scan = entry.scan()
     digest = content_hash(scan.vertices)
+    notices = [f"dropped {scan.dropped} non-finite points"] if scan.dropped else []
+    if job.isolate:
+        scan, removed = _only_piece(scan)
+        if removed:
+            notices.append(f"set aside {', '.join(removed)}")
+    try:
+        drawn = model_input(scan, job.handling)
+    except PcmError:
+        if not job.keep_sparse or not len(scan.vertices):
+            raise
+        drawn = _repeated(scan, job.handling)
+        if not np.isfinite(drawn.points).all():
+            raise
+        notices.append("hardly a shape, but kept so that the given split stays whole")
     row = Converted(
-        entry.id, entry.source, digest, entry.label, entry.split, entry.group, entry.tags
+        id=entry.id,
+        source=entry.source,
+        hash=digest,
+        label=entry.label,
+        split=entry.split,
+        group=entry.group,
+        tags=entry.tags,
+        fingerprint=fingerprint(drawn.points),
+        figure=entry.figure,
     )
     parts = None if scan.labels is None else scan.labels[drawn.sources]
-    return [_Cloud(row, drawn.points, parts, scan.dropped)]
+    return _Cloud(row, drawn.points, parts, notices)
+
+
+def _only_piece(scan: Scan) -> tuple[Scan, list[str]]:
+    """The fragment, and what was set aside. A label cannot say which of several it means."""
+    scene = find_pieces(scan)
+    if len(scene.pieces) > 1:
+        raise PcmError(
+            f"holds {len(scene.pieces)} separate pieces, and has one label. `pcm classify FILE "
+            "--out DIR` writes each as a file, which can then be labelled."
+        )
+    return scene.pieces[0].scan, scene.removed
+
+
+def _repeated(scan: Scan, handling: InputHandling) -> ModelInput:
+    """The few distinct points that a cloud has, over and over."""
+    _, distinct = np.unique(scan.vertices, axis=0, return_index=True)
+    with np.errstate(all="ignore"):  # the caller checks the result
+        order = distinct[farthest_first(scan.vertices[distinct], handling.points)]
+        frame = fit_frame(scan.vertices[order], handling)
+        sources = np.resize(order, handling.points)
+        return ModelInput(frame.apply(scan.vertices[sources]), sources, frame)

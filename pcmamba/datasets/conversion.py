@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from pcmamba.datasets.kinds import how_to_prepare
 from pcmamba.datasets.prepared import Split
 from pcmamba.datasets.splits import SplitRules
@@ -21,6 +23,9 @@ class SourceOptions:
     up: Axis = "y"
     variant: str = ""
     encoding: str = "utf-8"
+    file_column: str | None = None  # a catalogue's headings, where they are not the usual ones
+    label_column: str | None = None
+    statue_column: str | None = None
     figures: int = 200
     pieces: int = 40
 
@@ -44,6 +49,7 @@ class Entry:
     split: Split | None = None  # where the source puts it
     group: str = ""
     tags: dict[str, str] = field(default_factory=dict)
+    figure: np.ndarray | None = None  # the fingerprint of the whole figure that it is cut from
 
     def scan(self) -> Scan:
         return self.content if isinstance(self.content, Scan) else self.content()
@@ -60,4 +66,6 @@ class Conversion:
     # The published count of each split, where `val` is part of `train` unless it is listed.
     official: dict[str, int] = field(default_factory=dict)
     skipped: list[Skipped] = field(default_factory=list)  # before any file was read
-    divide: Callable[[Entry], list[Entry]] | None = None  # makes many samples of one entry
+    divide: Callable[[Entry], list[Entry]] | None = None  # cuts a whole figure into pieces
+    isolate: bool = False  # each scan is one fragment, perhaps on a table or beside a scale bar
+    groups_are_folders: bool = False  # which may each hold a piece, and not a statue

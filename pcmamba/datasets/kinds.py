@@ -5,8 +5,10 @@ from dataclasses import dataclass
 SCANOBJECTNN_VARIANTS = ("obj-bg", "obj-only", "pb-t50-rs")
 _COLLECTION = (
     "a folder of scans for each class (CLASS/FILE or CLASS/STATUE/FILE, with or without train, "
-    "val and test folders above them), or a CSV catalogue with the columns file, label and statue"
+    "val and test folders above them), or a CSV or Excel catalogue with the columns file, "
+    "label and statue"
 )
+_COLUMNS = ("file_column", "label_column", "statue_column")
 
 
 @dataclass(frozen=True)
@@ -14,13 +16,18 @@ class Kind:
     converter: str  # the module of `sources` whose `convert` reads it
     expected: str
     source: str  # as an example command names it
-    options: tuple[str, ...] = ()  # beside those that every kind takes
+    own_options: tuple[str, ...] = ()
     page: str = ""
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        """Any source may be an archive, whose names have an encoding."""
+        return (*self.own_options, "encoding") if self.source else self.own_options
 
 
 KINDS = {
-    "terracotta": Kind("collection", _COLLECTION, "./scans", ("encoding",)),
-    "folder": Kind("collection", _COLLECTION, "./scans", ("encoding", "up")),
+    "terracotta": Kind("collection", _COLLECTION, "./scans", _COLUMNS),
+    "folder": Kind("collection", _COLLECTION, "./scans", (*_COLUMNS, "up")),
     "figures": Kind(
         "broken_figures",
         "whole figures as PLY meshes with a per-vertex `label` (0 arm, 1 body, 2 head, 3 leg)",
@@ -38,7 +45,8 @@ KINDS = {
     "modelnet40": Kind(
         "modelnet",
         "ModelNet40/CLASS/{train,test}/*.off, modelnet40_normal_resampled/modelnet40_train.txt "
-        "with its class folders, or modelnet40_ply_hdf5_2048/ply_data_*.h5",
+        "with its class folders, modelnet40_{train,test}_8192pts_fps.dat, "
+        "or modelnet40_ply_hdf5_2048/ply_data_*.h5",
         "ModelNet40.zip",
         page="https://modelnet.cs.princeton.edu",
     ),
@@ -78,16 +86,19 @@ KINDS = {
 }
 
 
+def flag(option: str) -> str:
+    return "--" + option.replace("_", "-")
+
+
 def how_to_prepare(name: str) -> str:
     """Advice for a kind or a well-known set that is missing: the page, the files, the command."""
-    variant = name in SCANOBJECTNN_VARIANTS
-    kind_name = "scanobjectnn" if variant else name
-    if kind_name not in KINDS:
+    if name in SCANOBJECTNN_VARIANTS:
+        kind = KINDS["scanobjectnn"]
+        command = f"pcm prepare scanobjectnn {kind.source} --variant {name}"
+    elif name in KINDS:
+        kind = KINDS[name]
+        command = f"pcm prepare {name} {kind.source}".strip()
+    else:
         return f"Make it with: pcm prepare KIND SOURCE --name {name}"
-    kind = KINDS[kind_name]
-    lines = {
-        "Download": kind.page,
-        "Expected": kind.expected,
-        "Run": f"pcm prepare {kind_name} {kind.source}".strip() + f" --variant {name}" * variant,
-    }
+    lines = {"Download": kind.page, "Expected": kind.expected, "Run": command}
     return "\n".join(f"{title}: {text}" for title, text in lines.items() if text)

@@ -1,24 +1,26 @@
 """`pcm prepare`: any source into a prepared set."""
 
+import dataclasses
 import shutil
+from collections import Counter
 from importlib import import_module
 from pathlib import Path
 from typing import Any, get_args
 
 from pcmamba.datasets.archives import is_archive, unpack
-from pcmamba.datasets.clouds import write_clouds
+from pcmamba.datasets.clouds import Written, write_clouds
 from pcmamba.datasets.conversion import Conversion, Skipped, SourceOptions
-from pcmamba.datasets.kinds import KINDS, SCANOBJECTNN_VARIANTS, how_to_prepare
-from pcmamba.datasets.prepared import UNLABELLED, Sample, SetIndex, data_folder
-from pcmamba.datasets.splits import assign_splits
+from pcmamba.datasets.earlier import earlier_index, earlier_splits, with_earlier_options
+from pcmamba.datasets.indexing import index_samples
+from pcmamba.datasets.kinds import KINDS, SCANOBJECTNN_VARIANTS, flag, how_to_prepare
+from pcmamba.datasets.prepared import KeptOptions, SetIndex, Split, data_folder
 from pcmamba.datasets.summary import Preparation, summarise
 from pcmamba.errors import PcmError, UsageError, unknown
 from pcmamba.progress import log
 from pcmamba.scans.handling import Axis
-from pcmamba.storage import atomic_folder, surviving_folder, write_text
-from pcmamba.versioning import dump_record, read_record
+from pcmamba.storage import atomic_folder, write_text
+from pcmamba.versioning import dump_record
 
-SET_FILES = {"set.json", "points.npy", "parts.npy"}
 FAILURES_QUOTED = 5
 
 
@@ -31,6 +33,9 @@ def prepare(
     up: str | None = None,
     variant: str | None = None,
     encoding: str | None = None,
+    file_column: str | None = None,
+    label_column: str | None = None,
+    statue_column: str | None = None,
     figures: int | None = None,
     pieces: int | None = None,
     seed: int = 0,
@@ -38,11 +43,20 @@ def prepare(
 ) -> Preparation:
     """Convert `source` (a folder, a file or an archive) into the prepared set `name`.
 
-    Files that cannot be used are listed in the result's `skipped`. A set from another kind or
-    source is replaced only with `replace`.
+    Files that cannot be used are listed in the result's `skipped`. Preparing a set again keeps the
+    options that are left out. A set from another kind or source is replaced only with `replace`.
     """
     options = _checked_options(
-        kind, seed=seed, up=up, variant=variant, encoding=encoding, figures=figures, pieces=pieces
+        kind,
+        seed=seed,
+        up=up,
+        variant=variant,
+        encoding=encoding,
+        file_column=file_column,
+        label_column=label_column,
+        statue_column=statue_column,
+        figures=figures,
+        pieces=pieces,
     )
     usual_name = options.get("variant", kind)
     advice = how_to_prepare(usual_name)
@@ -51,52 +65,59 @@ def prepare(
     folder = data_folder(data_dir) / _checked_name(name or usual_name)
 
     with atomic_folder(folder) as draft:
-        earlier = _earlier_samples(folder, kind, origin, replace)
-        unpacked = draft / "unpacked"  # on the data's disk, and cleared with a killed draft
-        if is_archive(given):
-            unpack(given, unpacked, advice)
-        request = SourceOptions(kind, unpacked if is_archive(given) else given, **options)
-
-        def as_given(text: str) -> str:
-            return text.replace(str(unpacked), str(given))
-
-        try:
-            converter = import_module(f"pcmamba.datasets.sources.{KINDS[kind].converter}")
-            conversion: Conversion = converter.convert(request)
-            rows, failures = write_clouds(conversion, draft)
-        except PcmError as error:
-            raise type(error)(as_given(str(error))) from None
-        shutil.rmtree(unpacked, ignore_errors=True)
-        skipped = [Skipped(file=as_given(s.file), error=as_given(s.error)) for s in failures]
-        if not rows:
-            causes = "".join(f"{s.file}: {s.error}\n" for s in skipped[:FAILURES_QUOTED])
-            raise PcmError(f"{given}: nothing could be used.\n{causes}{advice}")
-
-        classes = conversion.classes or sorted({row.label for row in rows if row.label})
-        numbers: dict[str | None, int] = {label: number for number, label in enumerate(classes)}
-        splits = assign_splits(rows, conversion.rules, seed, earlier)
-        samples = [
-            Sample(
-                id=row.id,
-                source=as_given(row.source),
-                hash=row.hash,
-                label=numbers.get(row.label, UNLABELLED),
-                group=row.group,
-                split=split,
-                tags=row.tags,
+        earlier = earlier_index(folder, kind, origin, replace)
+        if earlier and not replace:
+            options = with_earlier_options(folder, earlier, options)
+        conversion, written = _convert(SourceOptions(kind, given, **options), draft, advice)
+        rows = written.rows
+        if earlier and earlier.handling.up != conversion.handling.up:
+            log.warning(
+                f"Up is now {conversion.handling.up}, and was {earlier.handling.up}. "
+                "Runs that were trained on this set before will not fit it."
             )
-            for row, split in zip(rows, splits)
-        ]
+        before: list[Split | None] = [None] * len(rows)
+        if earlier and conversion.rules.remembered:
+            before = earlier_splits(folder, earlier, rows)
+        classes = conversion.classes or sorted({row.label for row in rows if row.label})
         index = SetIndex(
             kind=kind,
             source=origin,
+            options=KeptOptions(**{key: options.get(key) for key in KeptOptions.model_fields}),
             classes=classes,
             handling=conversion.handling,
             part_offsets=conversion.part_offsets,
-            samples=samples,
+            given_split=conversion.rules.published,
+            missing=Counter(written.lost),
+            samples=index_samples(rows, conversion, classes, before, seed, draft),
         )
         write_text(draft / "set.json", dump_record(index))
-    return summarise(folder, index, conversion, skipped)
+    return summarise(folder, index, conversion, written.skipped)
+
+
+def _convert(request: SourceOptions, draft: Path, advice: str) -> tuple[Conversion, Written]:
+    """Write the clouds to `draft`. An archive's files are called by the archive's name."""
+    given = request.source
+    unpacked = draft / "unpacked"  # on the data's disk, and cleared with a killed draft
+    if is_archive(given):
+        unpack(given, unpacked, request.encoding, advice)
+        request = dataclasses.replace(request, source=unpacked)
+
+    def as_given(text: str) -> str:
+        return text.replace(str(unpacked), str(given))
+
+    try:
+        converter = import_module(f"pcmamba.datasets.sources.{KINDS[request.kind].converter}")
+        conversion: Conversion = converter.convert(request)
+        written = write_clouds(conversion, draft)
+    except PcmError as error:
+        raise type(error)(as_given(str(error))) from None
+    shutil.rmtree(unpacked, ignore_errors=True)
+    rows = [dataclasses.replace(row, source=as_given(row.source)) for row in written.rows]
+    skipped = [Skipped(file=as_given(s.file), error=as_given(s.error)) for s in written.skipped]
+    if not rows:
+        causes = "".join(f"{s.file}: {s.error}\n" for s in skipped[:FAILURES_QUOTED])
+        raise PcmError(f"{given}: nothing could be used.\n{causes}{advice}")
+    return conversion, Written(rows, skipped, written.lost)
 
 
 def _checked_options(kind: str, seed: int, **options: Any) -> dict[str, Any]:
@@ -107,9 +128,11 @@ def _checked_options(kind: str, seed: int, **options: Any) -> dict[str, Any]:
     options = {option: value for option, value in options.items() if value is not None}
     if kind == "terracotta" and options.pop("up", None):
         log.info("--up changes nothing here: a fragment is put in its own principal frame.")
-    for option in options.keys() - KINDS[kind].options:
-        takers = [name for name, each in KINDS.items() if option in each.options]
-        raise UsageError(f"--{option} is for {' and '.join(takers)}, not {kind}. Leave it out.")
+    for option in options:
+        if option not in KINDS[kind].options:
+            takers = " and ".join(name for name, each in KINDS.items() if option in each.options)
+            takers = "catalogues and archives" if option == "encoding" else takers
+            raise UsageError(f"{flag(option)} is for {takers}, not {kind}. Leave it out.")
     options["seed"] = seed
     if kind == "scanobjectnn":
         options.setdefault("variant", SCANOBJECTNN_VARIANTS[-1])
@@ -117,10 +140,15 @@ def _checked_options(kind: str, seed: int, **options: Any) -> dict[str, Any]:
         if option in options:
             options[option] = options[option].lower().replace("_", "-")
             if options[option] not in choices:
-                raise unknown(f"--{option}", options[option], choices)
+                raise unknown(flag(option), options[option], choices)
     for option, least in ("figures", 1), ("pieces", 1), ("seed", 0):
         if options.get(option, least) < least:
-            raise UsageError(f"--{option} must be at least {least}, not {options[option]}.")
+            raise UsageError(f"{flag(option)} must be at least {least}, not {options[option]}.")
+    try:
+        "a".encode(options.get("encoding", "utf-8"))
+    except LookupError:
+        encoding = options["encoding"]
+        raise UsageError(f"Unknown --encoding '{encoding}'. Try gbk, cp1252 or utf-16.") from None
     return options
 
 
@@ -141,27 +169,3 @@ def _checked_name(name: str) -> str:
     if name.startswith(".") or any(sign in name for sign in "/\\:"):
         raise UsageError(f"--name '{name}' must be a plain name. Choose the place with --data-dir.")
     return name
-
-
-def _earlier_samples(folder: Path, kind: str, origin: str, replace: bool) -> list[Sample]:
-    """Check that `folder` may be replaced, and return the samples whose splits should last."""
-    present = surviving_folder(folder)
-    if not present.exists():
-        return []
-    names = {path.name for path in present.glob("[!.]*")}
-    if present.is_dir() and not any(present.iterdir()):
-        return []
-    if "set.json" not in names or names - SET_FILES:
-        raise PcmError(f"{folder}: holds more than a prepared set. Choose another --name.")
-    remedy = "Choose another --name, or add --replace."
-    try:
-        index = read_record(SetIndex, present / "set.json")
-    except PcmError as error:
-        if replace:
-            return []
-        raise PcmError(f"{error} {remedy}") from None
-    if (index.kind, index.source) != (kind, origin) and not replace:
-        was = f"pcm prepare {index.kind} {index.source}".strip()
-        raise PcmError(f"{folder}: already holds the set from `{was}`. {remedy}")
-    log.info(f"Preparing {folder} again.")
-    return index.samples if index.kind == kind else []

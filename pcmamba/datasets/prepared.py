@@ -1,5 +1,6 @@
 """The prepared set: a folder of memory-mapped arrays, +y up, with a table of its samples."""
 
+import hashlib
 import os
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,32 +8,44 @@ from pathlib import Path
 from typing import Literal, Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import NonNegativeInt, model_validator
 
-from pcmamba.datasets import identity
+from pcmamba.datasets.identity import FINGERPRINT_SIZE, fingerprints, has_twin
 from pcmamba.datasets.kinds import how_to_prepare
 from pcmamba.errors import PcmError
 from pcmamba.models.base import require_sound_classes
 from pcmamba.records import Record
-from pcmamba.scans.handling import InputHandling
+from pcmamba.scans.handling import Axis, InputHandling
 from pcmamba.storage import surviving_folder
 from pcmamba.versioning import read_record
 
 Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 UNLABELLED = -1
+SET_FILES = {"set.json", "points.npy", "parts.npy", "fingerprints.npy", "figures.npy"}
 
 
 class Sample(Record):
     id: str
     source: str
-    hash: str  # of the content, so that a copy under another name is recognised
+    hash: str  # of its coordinates as read; its shape's is in fingerprints.npy
     label: int  # index into `classes`, or UNLABELLED
     group: str = ""  # the statue; empty where it is not known
     split: Split
     tags: dict[str, str] = {}  # such as size, kind, or a few-shot episode
-    twin_of: int | None = None  # the row of the first sample that is the same piece
-    figure: int | None = None  # the row in figures.npy of the whole figure that it was cut from
+    twin_of: NonNegativeInt | None = None  # the row of the first sample that is the same piece
+    figure: NonNegativeInt | None = None  # the row in figures.npy of what it was cut from
+
+
+class KeptOptions(Record):
+    """The options of `prepare` that were given, and that hold when the set is prepared again."""
+
+    up: Axis | None = None
+    variant: str | None = None
+    encoding: str | None = None
+    file_column: str | None = None
+    label_column: str | None = None
+    statue_column: str | None = None
 
 
 class SetIndex(Record):
@@ -40,10 +53,12 @@ class SetIndex(Record):
 
     kind: str
     source: str = ""  # what it was prepared from
+    options: KeptOptions = KeptOptions()
     classes: list[str]
     handling: InputHandling
     part_offsets: list[int] = []  # class c owns the parts from offsets[c] up to offsets[c + 1]
     given_split: bool | None = None  # the test split is the source's own; format 1 does not say
+    missing: dict[Split, int] = {}  # the source put these in a split, but they were unusable
     samples: list[Sample]
 
     @model_validator(mode="after")
@@ -56,6 +71,8 @@ class SetIndex(Record):
 
 @dataclass(frozen=True)
 class PreparedSet:
+    """It stays as it was opened, even if the set is prepared again meanwhile."""
+
     path: Path
     index: SetIndex
     points: np.ndarray  # (samples, points, 3) float32; any prefix of a cloud covers its shape
@@ -82,10 +99,23 @@ class PreparedSet:
         return self.index.given_split
 
     @cached_property
+    def identity(self) -> str:
+        """A digest of all that training and scoring depend on, and not of names or places."""
+        index = self.index
+        digest = hashlib.sha256(index.handling.model_dump_json().encode())
+        digest.update(repr((index.classes, index.part_offsets)).encode())
+        for sample in index.samples:
+            facts = sample.hash, sample.label, sample.group, sample.split, sample.tags
+            digest.update(repr(facts).encode())
+        if self.parts is not None:
+            digest.update(np.ascontiguousarray(self.parts).data)
+        return digest.hexdigest()[:32]
+
+    @cached_property
     def fingerprints(self) -> np.ndarray:
         """(samples, FINGERPRINT_SIZE) float32."""
         if self.stored_fingerprints is None:
-            return identity.fingerprints(self.points)
+            return fingerprints(self.points)
         return self.stored_fingerprints
 
     def shapes_of(self, rows: np.ndarray) -> np.ndarray:
@@ -98,9 +128,9 @@ class PreparedSet:
 
     def among(self, shapes: np.ndarray) -> np.ndarray:
         """For each sample, whether it or its whole figure has a twin among `shapes`."""
-        found = identity.has_twin(self.fingerprints, shapes)
+        found = has_twin(self.fingerprints, shapes)
         if self.figures is not None:
-            figures = set(np.flatnonzero(identity.has_twin(self.figures, shapes)))
+            figures = set(np.flatnonzero(has_twin(self.figures, shapes)))
             found |= [sample.figure in figures for sample in self.index.samples]
         return found
 
@@ -112,19 +142,51 @@ def data_folder(data_dir: str | Path | None = None) -> Path:
 def open_set(name: str | Path, data_dir: str | Path | None = None) -> PreparedSet:
     """Open a prepared set by its name in the data folder, or by its path."""
     for path in (data_folder(data_dir) / name, Path(name).expanduser()):
-        folder = surviving_folder(path)
-        if (folder / "set.json").is_file():
-            break
-    else:
-        advice = how_to_prepare(Path(name).name)
-        raise PcmError(f"No prepared set '{name}' in {data_folder(data_dir)}.\n{advice}")
+        # A set that is replaced between two of its files is opened again.
+        while stamp := _stamp(path):
+            try:
+                prepared = _open(path)
+            except (PcmError, OSError):
+                if _stamp(path) == stamp:
+                    raise
+            else:
+                if _stamp(path) == stamp:
+                    return prepared
+    advice = how_to_prepare(Path(name).name)
+    raise PcmError(f"No prepared set '{name}' in {data_folder(data_dir)}.\n{advice}")
+
+
+def _stamp(path: Path) -> tuple[Path, int, int] | None:
+    """Changes whenever the set at `path` is replaced; None if there is no set."""
+    file = surviving_folder(path) / "set.json"
+    if not file.is_file():
+        return None
+    status = file.stat()
+    return file, status.st_ino, status.st_mtime_ns
+
+
+def _open(path: Path) -> PreparedSet:
+    folder = surviving_folder(path)
     index = read_record(SetIndex, folder / "set.json")
     shape = len(index.samples), index.handling.points
     points = _mapped(folder / "points.npy", (*shape, 3), np.float32)
-    parts = _mapped(folder / "parts.npy", shape, np.uint8) if index.part_offsets else None
-    if parts is not None and parts.max(initial=0) >= index.part_offsets[-1]:
-        raise _damaged(folder / "parts.npy", "it does not match set.json")
-    return PreparedSet(path, index, points, parts)
+    parts = prints = figures = None
+    if index.part_offsets:
+        parts = _mapped(folder / "parts.npy", shape, np.uint8)
+        if parts.max(initial=0) >= index.part_offsets[-1]:
+            raise _damaged(folder / "parts.npy", "it does not match set.json")
+    if (folder / "fingerprints.npy").exists():
+        prints = _read_fingerprints(folder / "fingerprints.npy", len(index.samples))
+    if numbers := [sample.figure for sample in index.samples if sample.figure is not None]:
+        figures = _read_fingerprints(folder / "figures.npy", max(numbers) + 1)
+    return PreparedSet(path, index, points, parts, prints, figures)
+
+
+def _read_fingerprints(file: Path, count: int) -> np.ndarray:
+    prints = np.array(_mapped(file, (count, FINGERPRINT_SIZE), np.float32))
+    if not np.isfinite(prints).all():
+        raise _damaged(file, "it holds numbers that are not finite")
+    return prints
 
 
 def _mapped(file: Path, shape: tuple[int, ...], dtype: type) -> np.ndarray:

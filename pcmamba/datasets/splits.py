@@ -1,13 +1,12 @@
-"""Train, validation and test: seeded, stratified, and with no statue or copy on two sides."""
+"""Train, validation and test: seeded, stratified, and with no statue or twin on two sides."""
 
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import inf
-from typing import Protocol
 
-from pcmamba.datasets.prepared import SPLITS, Sample, Split
+from pcmamba.datasets.prepared import SPLITS, Split
 from pcmamba.progress import log
 
 SHARES: dict[Split, float] = {"test": 0.2, "val": 0.1}  # each of what is still in train
@@ -16,7 +15,7 @@ FEWEST_IN_TRAIN = 3  # a class this rare gives nothing away
 
 @dataclass(frozen=True)
 class SplitRules:
-    published: bool = False  # the source's splits stand, even where they share copies
+    published: bool = False  # the source's splits stand, even where they share twins
     remembered: bool = False  # a set that grows: samples keep the split they had before
     most_val: float = 500
     most_test: float = inf
@@ -25,47 +24,60 @@ class SplitRules:
 PUBLISHED = SplitRules(published=True)
 
 
-class Member(Protocol):
-    @property
-    def id(self) -> str: ...
-    @property
-    def hash(self) -> str: ...
-    @property
-    def label(self) -> str | None: ...
-    @property
-    def group(self) -> str: ...
-    @property
-    def split(self) -> Split | None: ...
+@dataclass(frozen=True, slots=True)
+class Member:
+    """A sample that has no split yet."""
+
+    id: str
+    hash: str
+    label: str | None
+    split: Split | None = None  # where the source puts it
+    group: str = ""
+    piece: int | None = None  # the same for twins
+    figure: int | None = None  # the same for the pieces of one whole figure, or of its twins
+    earlier: Split | None = None  # where it was when the set was last prepared
 
 
 @dataclass
 class _Unit:
-    """Samples that share a statue or their content, and so move together."""
+    """Samples that share a statue or their shape, and so move together."""
 
     rows: list[int] = field(default_factory=list)
+    members: list[Member] = field(default_factory=list)
     labels: Counter[str | None] = field(default_factory=Counter)
+    claims: set[Split] = field(default_factory=set)  # the splits that its samples are or were in
     split: Split = "train"
     free: bool = True  # may still be drawn out of train
 
+    @property
+    def is_torn(self) -> bool:
+        """Whether only the set's earlier draw, and not the source, had it on two sides."""
+        fixed = any(member.split in ("val", "test") for member in self.members)
+        return len(self.claims) > 1 and not fixed
 
-def assign_splits(
-    members: Sequence[Member], rules: SplitRules, seed: int, earlier: Sequence[Sample] = ()
-) -> list[Split]:
+
+def assign_splits(members: Sequence[Member], rules: SplitRules, seed: int) -> list[Split]:
     """The split of each member. Test and validation are drawn where the source has none."""
     given = {member.split for member in members}
-    most: dict[Split, float] = {"test": 0 if rules.published else rules.most_test}
-    most["val"] = rules.most_val
-    drawn = [split for split in SHARES if split not in given and most[split]]
-    units = _units(members, rules.published)
-    _place(units, members, drawn, earlier if rules.remembered else ())
+    most: dict[Split, float] = {"test": rules.most_test, "val": rules.most_val}
+    if rules.published:
+        most["test"] = 0
+    drawn = {split: most[split] for split in SHARES if split not in given and most[split]}
 
     def lot(unit: _Unit) -> bytes:
-        first = min(members[row].hash for row in unit.rows)
+        first = min(member.hash for member in unit.members)
         return hashlib.sha256(f"{seed} {first}".encode()).digest()
 
-    units.sort(key=lot)
-    for split in drawn:
-        _draw([unit for unit in units if unit.split in ("train", split)], split, most[split])
+    units = sorted(_units(members, rules.published), key=lot)
+    for unit in units:
+        _place(unit, set(drawn))
+    _draw_all(units, drawn)
+    torn = [unit for unit in units if unit.is_torn]
+    if torn and _is_starved(units, drawn):
+        _draw_again(units, torn, drawn)
+    for unit in units:
+        if len(unit.claims) > 1 and not unit.free:
+            _report_move(unit)
     by_row = {row: unit.split for unit in units for row in unit.rows}
     return [by_row[row] for row in range(len(members))]
 
@@ -74,46 +86,72 @@ def _units(members: Sequence[Member], published: bool) -> list[_Unit]:
     from scipy.cluster.hierarchy import DisjointSet
 
     tied = DisjointSet(range(len(members)))
-    first_with: dict[tuple[str, str, str | None], int] = {}
+    first_with: dict[tuple[object, ...], int] = {}
     for row, member in enumerate(members):
-        for tie, value in ("hash", member.hash), ("group", member.group):
-            if value:
-                first = first_with.setdefault((tie, value, member.split if published else ""), row)
-                tied.merge(first, row)
+        side = member.split if published else None
+        for tie in "hash", "group", "piece", "figure":
+            value = getattr(member, tie)
+            if value not in ("", None):
+                tied.merge(first_with.setdefault((tie, value, side), row), row)
     units: defaultdict[int, _Unit] = defaultdict(_Unit)
     for row, member in enumerate(members):
         unit = units[tied[row]]
         unit.rows.append(row)
+        unit.members.append(member)
         unit.labels[member.label] += 1
     return list(units.values())
 
 
-def _place(
-    units: list[_Unit], members: Sequence[Member], drawn: list[Split], earlier: Sequence[Sample]
-) -> None:
-    """Fix the units that the source, or the set as it was, has a place for."""
-    by_hash = {sample.hash: sample.split for sample in earlier}
-    by_id = {sample.id: sample.split for sample in earlier}  # scanned again under the same name
-    by_group = {sample.group: sample.split for sample in earlier if sample.group}
-
-    def claim(member: Member) -> Split | None:
+def _place(unit: _Unit, drawn: set[Split]) -> None:
+    """Fix a unit that the source, or the set as it was, has a place for."""
+    for member in unit.members:
         if member.split in ("val", "test"):
-            return member.split
-        before = by_hash.get(member.hash) or by_id.get(member.id) or by_group.get(member.group)
-        return before if before == "train" or before in drawn else None
+            unit.claims.add(member.split)
+        elif member.earlier and member.earlier in {"train", *drawn}:
+            unit.claims.add(member.earlier)
+    if unit.claims - drawn and any(member.split == "train" for member in unit.members):
+        unit.claims.add("train")
+    if unit.claims:
+        unit.split = min(unit.claims, key=SPLITS.index)  # what may have been learnt is not scored
+        unit.free = False
 
+
+def _report_move(unit: _Unit) -> None:
+    statue = next((member.group for member in unit.members if member.group), "")
+    what = f"The pieces of '{statue}'" if statue else f"The copies of {unit.members[0].id}"
+    sides = " and ".join(sorted(unit.claims, key=SPLITS.index))
+    log.warning(f"{what} were in {sides}; all are now in {unit.split}.")
+
+
+def _draw_all(units: list[_Unit], drawn: dict[Split, float]) -> None:
+    for split, most in drawn.items():
+        _draw([unit for unit in units if unit.split in ("train", split)], split, most)
+
+
+def _is_starved(units: list[_Unit], drawn: dict[Split, float]) -> bool:
+    """Whether a drawn split has less than half of its share."""
+    sizes: Counter[Split] = Counter()
     for unit in units:
-        inside = [members[row] for row in unit.rows]
-        claims = {split for member in inside if (split := claim(member))}
-        if claims - set(drawn) and any(member.split == "train" for member in inside):
-            claims.add("train")
-        if claims:  # train wins, as what may have been learnt must never be scored
-            unit.split, unit.free = min(claims, key=SPLITS.index), False
-        if len(claims) > 1:
-            statue = next((member.group for member in inside if member.group), "")
-            what = f"The pieces of '{statue}'" if statue else f"The copies of {inside[0].id}"
-            sides = " and ".join(sorted(claims, key=SPLITS.index))
-            log.warning(f"{what} were in {sides}; all are now in {unit.split}.")
+        sizes[unit.split] += len(unit.rows)
+    return any(
+        sizes[split] < min(SHARES[split] * (sizes["train"] + sizes[split]), most) / 2
+        for split, most in drawn.items()
+    )
+
+
+def _draw_again(units: list[_Unit], torn: list[_Unit], drawn: dict[Split, float]) -> None:
+    """Statues that were named late each have pieces in train, and cannot all stay there."""
+    for unit in torn:
+        unit.split, unit.free = "train", True
+
+    def share_trained(unit: _Unit) -> float:
+        return sum(member.earlier == "train" for member in unit.members) / len(unit.members)
+
+    _draw_all(sorted(units, key=share_trained), drawn)
+    log.warning(
+        f"The earlier split parted {len(torn)} statues or sets of twins, so these were split anew. "
+        "Earlier runs have seen part of the new test split: train again for a full score."
+    )
 
 
 def _draw(units: list[_Unit], split: Split, most: float) -> None:
@@ -140,7 +178,7 @@ def _draw(units: list[_Unit], split: Split, most: float) -> None:
         )
         return gain > 0
 
-    free = [unit for unit in units if unit.free]
+    free = [unit for unit in units if unit.free and unit.split == "train"]
     for unit in free:
         if comes_closer(unit) and leaves_enough(unit, FEWEST_IN_TRAIN):
             unit.split = split

@@ -13,7 +13,7 @@ FEW_TO_LEARN = 5
 
 
 class Copies(Record):
-    """Samples with the same coordinates."""
+    """Samples, or whole figures, of the same shape."""
 
     ids: list[str]
     labels: list[str]  # more than one is a conflict
@@ -50,8 +50,10 @@ def summarise(
         groups=len({sample.group for sample in index.samples} - {""}),
         parts=max(index.part_offsets, default=0),
         skipped=skipped,
-        duplicates=_copies(index),
+        duplicates=_copied_figures(index) if conversion.divide else _copies(index),
     )
+    if index.kind == "terracotta":
+        _warn_of_loose_pieces(index)
     if conversion.official:
         _compare_counts(made, conversion.official)
     else:
@@ -61,12 +63,14 @@ def summarise(
 
 def _copies(index: SetIndex) -> list[Copies]:
     """Few-shot episodes share shapes by design, so only copies within one count."""
-    same: defaultdict[tuple[str, str], list[Sample]] = defaultdict(list)
-    for sample in index.samples:
-        same[sample.hash, sample.tags.get(EPISODE_TAG, "")].append(sample)
+    same: defaultdict[tuple[int, str], list[Sample]] = defaultdict(list)
+    for row, sample in enumerate(index.samples):
+        piece = row if sample.twin_of is None else sample.twin_of
+        same[piece, sample.tags.get(EPISODE_TAG, "")].append(sample)
     copies = [samples for samples in same.values() if len(samples) > 1]
-    if astride := sum(len({sample.split for sample in samples}) > 1 for samples in copies):
-        log.warning(f"Shapes that the source itself puts in two splits: {astride}.")
+    astride = sum(len({sample.split for sample in samples}) > 1 for samples in copies)
+    if astride:
+        log.warning(f"Shapes that the source puts in two splits, where they stay: {astride}.")
     return [
         Copies(
             ids=[sample.id for sample in samples],
@@ -74,6 +78,21 @@ def _copies(index: SetIndex) -> list[Copies]:
         )
         for samples in copies
     ]
+
+
+def _copied_figures(index: SetIndex) -> list[Copies]:
+    sources: defaultdict[int | None, set[str]] = defaultdict(set)
+    for sample in index.samples:
+        sources[sample.figure].add(sample.source)
+    return [Copies(ids=sorted(same), labels=[]) for same in sources.values() if len(same) > 1]
+
+
+def _warn_of_loose_pieces(index: SetIndex) -> None:
+    if loose := sum(not sample.group for sample in index.samples):
+        log.info(
+            f"No statue is given for {loose} of {len(index.samples)} pieces. If pieces of one "
+            "statue fall in different splits, the score will flatter the model."
+        )
 
 
 def _compare_counts(made: Preparation, official: dict[str, int]) -> None:

@@ -6,11 +6,15 @@ from pcmamba.datasets.prepared import open_set
 
 @pytest.fixture
 def cloud():
-    """A different small cloud for each seed: an ellipsoid, longest along z."""
+    """A small cloud with a shape of its own for each seed: a bent ellipsoid, longest along z."""
 
     def make(seed, points=120):
-        directions = np.random.default_rng(seed).normal(size=(points, 3))
-        return directions / np.linalg.norm(directions, axis=1, keepdims=True) * [1, 2, 5]
+        rng = np.random.default_rng(seed)
+        waves, phases = rng.normal(size=(3, 2)) * 2, rng.uniform(0, 6, 2)
+        directions = rng.normal(size=(points, 3))
+        ball = directions / np.linalg.norm(directions, axis=1, keepdims=True)
+        ball[:, :2] += 0.3 * np.sin(ball @ waves + phases)
+        return ball * [1, 2, 5]
 
     return make
 

@@ -50,6 +50,42 @@ def test_one_file_is_split_by_itself_its_folds_or_its_split_key(pcm, pack):
     assert [s.hash for s in plain.index.samples] == [s.hash for s in folds.index.samples]
 
 
+@pytest.mark.parametrize("names", [("Test", "Train", "Val"), (b"testing", b"training", b"valid")])
+def test_splits_go_by_any_of_their_usual_names(pcm, pack, names):
+    np.savez("a.npz", **pack(3, split=np.array(names)))
+    pcm("prepare", "arrays", "a.npz")
+    assert [s.split for s in open_set("arrays").index.samples] == ["test", "train", "val"]
+
+
+def test_a_file_beside_train_is_a_split_or_is_named(pcm, pack):
+    np.savez("train.npz", **pack(10))
+    np.savez("holdout.npz", **pack(3, 10))
+    assert "holdout.npz: not named after a split" in pcm("prepare", "arrays", ".").err
+    Path("holdout.npz").rename("valid.npz")
+    pcm("prepare", "arrays", ".")
+    assert open_set("arrays").rows("val").tolist() == [10, 11, 12]
+
+
+def test_labels_that_start_at_one_make_no_empty_class(pcm, pack):
+    np.savez("a.npz", **pack(5) | {"labels": [10, 1, 2, -1, 1]})
+    assert pcm("prepare", "arrays", "a.npz", "--json").json["classes"] == ["1", "2", "10"]
+    assert open_set("arrays").labels.tolist() == [2, 0, 1, -1, 0]
+
+
+def test_a_given_split_stays_whole_with_its_sparse_clouds_and_its_twins(pcm, pack):
+    train, test = pack(4), pack(4, 50)
+    points = test["points"].astype(float)
+    points[0], points[1], points[2] = np.resize(points[0, :5], (64, 3)), 7, np.nan
+    points[3] = 2 * train["points"][0].astype(float)
+    np.savez("train.npz", **train)
+    np.savez("test.npz", **test | {"points": points})
+    result = pcm("prepare", "arrays", ".", "--json")
+    prepared = open_set("arrays")
+    assert [len(np.unique(c, axis=0)) for c in prepared.points[prepared.rows("test")]] == [5, 1, 64]
+    assert (prepared.split_is_given, prepared.index.missing) == (True, {"test": 1})
+    assert [each["ids"] for each in result.json["duplicates"]] == [["train/0", "test/3"]]
+
+
 def test_part_labels_follow_their_points(pcm, pack):
     arrays = pack(4)
     category = arrays.pop("labels")
@@ -88,6 +124,8 @@ def test_bad_points_are_counted_and_bad_clouds_skipped(pcm, pack):
         ({"class_names": ["one"]}, "from 0 to 0"),
         ({"class_names": ["a", "a"]}, "must all differ"),
         ({"ids": np.array([{}] * 4)}, "not objects"),
+        ({"points": np.ones((4, 3, 64))}, "(4, 3, 64), which looks like (clouds, channels"),
+        ({"split": [0, 0, 1, 1]}, "`split` holds 0, 1"),
         ({"ids": ["a"]}, "one value for each"),
         ({"parts": np.zeros((4, 64))}, "share numbers"),
         ({"parts": np.zeros((4, 64)), "part_offsets": [0, 1, 3]}, "from 1 to 2"),
@@ -109,7 +147,7 @@ def test_workers_write_the_same_set(tmp_path, pack, monkeypatch):
     monkeypatch.setattr(parallel, "WORKER_SECONDS", 1e-12)
     monkeypatch.setattr(parallel, "usable_cores", lambda: 2)
     prepare("arrays", tmp_path / "a.npz", name="pooled", data_dir=tmp_path)
-    for file in "set.json", "points.npy":
+    for file in "set.json", "points.npy", "fingerprints.npy":
         assert (tmp_path / "alone" / file).read_bytes() == (tmp_path / "pooled" / file).read_bytes()
 
 

@@ -57,6 +57,19 @@ def test_modelnet_resampled_names_a_missing_shape(pcm, cloud, samples):
     assert summary(samples("modelnet40")) == [("tv_stand", "train"), ("bed", "test")]
 
 
+def test_modelnet_from_its_pickled_cache_alone(pcm, cloud, samples):
+    new("in/modelnet40_train.txt").write_text("xbox_0001\nbed_0001\n", encoding="utf-8")
+    for half, labels in ("train", [39, 2]), ("test", [0]):
+        clouds = [np.float32(np.c_[cloud(label), cloud(9)]) for label in labels]
+        cache = pickle.dumps([clouds, [np.int32([label]) for label in labels]])
+        new(f"in/modelnet40_{half}_8192pts_fps.dat").write_bytes(cache)
+    assert pcm("prepare", "modelnet40", "in").status == 0
+    expected = [("xbox", "train"), ("bed", "train"), ("airplane", "test")]
+    assert summary(samples("modelnet40")) == expected
+    Path("in/modelnet40_test_8192pts_fps.dat").write_bytes(pickle.dumps(os.getcwd))
+    assert "it asks to run" in pcm("prepare", "modelnet40", "in").err
+
+
 def test_modelnet_and_shapenetpart_hdf5_side_by_side(pcm, write_h5, samples):
     write_h5("in/modelnet40_ply_hdf5_2048/ply_data_train0.h5", [[39], [0]])
     write_h5("in/modelnet40_ply_hdf5_2048/ply_data_test0.h5", [[2]], 5)
@@ -121,8 +134,10 @@ def test_shapenet55_reads_its_own_lists(pcm, cloud, samples):
     assert open_set("shapenet55").points.shape == (2, 2048, 3)
 
 
-@pytest.mark.parametrize("protocol", [2, 4, 5])
-def test_official_few_shot_folds(pcm, cloud, protocol):
+@pytest.mark.parametrize(
+    ("protocol", "task"), [(2, "2way_1shot"), (4, "2way1shot"), (5, "2way1shot")]
+)
+def test_official_few_shot_folds(pcm, cloud, protocol, task):
     for fold, labels in enumerate([(7, 30), (30, 2)]):
         shapes = {
             half: [
@@ -130,7 +145,7 @@ def test_official_few_shot_folds(pcm, cloud, protocol):
             ]
             for half, seed in (("train", 0), ("test", 100))
         }
-        new(f"in/2way_1shot/{fold}.pkl").write_bytes(pickle.dumps(shapes, protocol))
+        new(f"in/{task}/{fold}.pkl").write_bytes(pickle.dumps(shapes, protocol))
     made = pcm("prepare", "modelnet-fewshot", "in", "--json").json
     assert (made["splits"], made["duplicates"]) == ({"train": 4, "val": 0, "test": 4}, [])
     prepared = open_set("modelnet-fewshot")
@@ -161,10 +176,11 @@ def test_pickled_arrays_are_rebuilt_without_calling_numpy(protocol):
         np.asarray(objects)
 
 
-def test_eth_holds_out_the_end_of_each_sequence_in_the_sensor_frame(pcm, cloud, samples):
+@pytest.mark.parametrize("scene", ["wood_autmn", "wood_autumn_09-Dec-2011-15_44_05"])
+def test_eth_holds_out_the_end_of_each_sequence_in_the_sensor_frame(pcm, cloud, samples, scene):
     header = "Time_in_sec,x,y,z,Intensities,2DscanId,PointId"
-    names = [f"wood_autmn/csv_local/Hokuyo_{n}" for n in range(12)]
-    for seed, name in enumerate([*names, "wood_autmn/csv_global/PointCloud0"]):
+    names = [f"{scene}/csv_local/Hokuyo_{n}" for n in range(12)]
+    for seed, name in enumerate([*names, f"{scene}/csv_global/PointCloud0"]):
         table = np.c_[np.arange(120) * 1e3, cloud(seed), np.ones((120, 3))]
         np.savetxt(new(f"in/{name}.csv"), table, delimiter=",", header=header, comments="")
     pcm("prepare", "eth", "in")

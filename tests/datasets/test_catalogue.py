@@ -3,8 +3,14 @@ from pathlib import Path
 import pytest
 from fuzzing import byte_edits, fuzz, with_bytes_edited, works_or_is_refused
 from hypothesis import strategies as st
+from openpyxl import Workbook
 
-from pcmamba.datasets.sources.catalogue import ScanFinder, read_catalogue
+import pcmamba
+from pcmamba.datasets.sources import scan_finder
+from pcmamba.datasets.sources.catalogue import catalogue_in
+from pcmamba.datasets.sources.scan_finder import ScanFinder
+from pcmamba.datasets.sources.tables import read_tables
+from pcmamba.scans.own_files import sealed
 
 EXPECTED = {"pit 1/a.xyz": ("arm", "007"), "pit 1/b.xyz": ("head", "7")}
 FORMS = {
@@ -13,6 +19,7 @@ FORMS = {
     '007;"worn;\r\nred";pit 1\\a.xyz;Arms\r\n;;;\r\n7;1,5;.\\pit 1\\b.xyz; HEAD \r\n;;Total;\r\n',
     "chinese": "文件名,部位,俑号\npit 1/a.xyz,手臂,007\npit 1/b.xyz,头部,7",
     "tabs": "Scan (path)\tType\tClass\tStatue ID\nA.XYZ\tclay\tarm\t007\nb\tclay\thead\t7\n",
+    "statue number": "File,Label,Statue Nr.\nscans/pit 1/a.xyz,arm,007\nb.xyz,head,7\n",
     "another computer": "file,label,statue\nD:\\dig\\pit 1\\a.xyz,arm,007\nfile,label,statue\n"
     "/Volumes/dig/Pit 1/b.xyz,head,7\n",
 }
@@ -71,27 +78,106 @@ def test_each_bad_row_is_reported_with_its_number(pcm, scans, write_scans, sampl
         ("list.csv", 'file,label\na.xyz,"arm\nb.xyz,leg\n', "row 2"),
         ("list.csv", 'file,label,notes\na.xyz,arm,"5 cm\nb.xyz,leg,\n', "row 2"),
         ("list.csv", "file,label\n", "nothing could be used"),
-        ("list.xlsx", "PK", "CSV UTF-8"),
+        ("list.xlsx", "PK", "not a workbook"),
+        ("list.xls", "?", "save it as .xlsx"),
+        ("list.csv", "Datei;Teil\na.xyz;Arm\n", "found 'Datei', 'Teil'. Name the columns"),
+        ("list.csv", "file,label,statue\na.xyz,arm,7\nb.xyz,leg,\n", "row 3 has no statue"),
+        ("list.csv", "file,label,From statue\na.xyz,arm,7\n", '--statue-column "From statue"'),
     ],
 )
-def test_a_catalogue_that_cannot_be_read_is_a_clear_error(pcm, scans, name, text, cause):
+@pytest.mark.parametrize("named", [True, False])
+def test_a_catalogue_that_cannot_be_read_is_a_clear_error(pcm, scans, name, text, cause, named):
     (scans / name).write_text(text, encoding="utf-8")
-    result = pcm("prepare", "terracotta", scans / name)
+    result = pcm("prepare", "terracotta", scans / name if named else scans)
     assert result.status == 1
     assert cause in result.err
     assert not Path("data/terracotta").exists()
 
 
-def test_predictions_left_in_the_folder_are_not_taken_for_labels(pcm, scans):
-    text = "file,label,confidence,verdict\na.xyz,leg,0.5,unsure\n"
-    (scans / "results.csv").write_text(text, encoding="utf-8")
+def test_a_table_that_names_no_scan_is_no_catalogue(pcm, scans):
+    (scans / "weather.csv").write_text("day,sky\nMonday,grey\n", encoding="utf-8")
+    result = pcm("prepare", "folder", scans, "--json")
+    assert result.json["classes"] == ["pit 1"]
+    assert "left out: weather.csv" in result.err
+
+
+def test_columns_are_named_in_any_language_and_stay_named(pcm, scans, samples):
+    text = "Datei;Körperteil;Type;Krieger\na.xyz;arm;clay;007\nb.xyz;head;clay;7\n"
+    (scans / "Liste.csv").write_text(text, encoding="utf-8")
+    columns = {"file_column": "datei", "label_column": "Körperteil"}
+    with pytest.raises(pcmamba.PcmError, match=r"no column 'Kriger'.*'Krieger'"):
+        pcmamba.prepare("terracotta", scans, **columns, statue_column="Kriger")
+    pcmamba.prepare("terracotta", scans, **columns, statue_column="Krieger")
+    result = pcm("prepare", "terracotta", scans)
+    assert "file 'Datei', label 'Körperteil', statue 'Krieger'" in result.err
+    assert {name: (s.label, s.group) for name, s in samples("terracotta").items()} == EXPECTED
+    assert "no statue" in pcm("prepare", "terracotta", scans, "--statue-column", "none").err
+
+
+def test_a_workbook_with_merged_statues_beside_its_own_export(pcm, scans, write_scans, samples):
+    write_scans("pit 1/12.xyz")
+    book = Workbook()
+    book.active.append(["Read me first"])
+    sheet = book.create_sheet("Finds")
+    rows = [["Statue", "File", "Label"], [7, "a", "arm"], [None, 12, "leg"], [7.0, "b", "head"]]
+    for row in rows:
+        sheet.append(row)
+    sheet["A2"].number_format = "000"
+    sheet.merge_cells("A2:A3")
+    book.save(scans / "finds.xlsx")
+    expected = EXPECTED | {"pit 1/12.xyz": ("leg", "007")}
+    for _ in range(2):
+        assert pcm("prepare", "terracotta", scans).status == 0
+        assert {name: (s.label, s.group) for name, s in samples("terracotta").items()} == expected
+        (scans / "finds.csv").write_bytes(b"Statue,File,Label\n007,a,arm\n007,12,leg\n7,b,head\n")
+    book.copy_worksheet(sheet)
+    book.save(scans / "finds.xlsx")
+    assert "several sheets" in pcm("prepare", "folder", scans / "finds.xlsx").err
+
+
+def results(*labels, more=""):
+    """What `classify` wrote when it took every piece for a leg, with the labels of the rows."""
+    lines = [f"file,label,confidence,verdict,P(arm),P(leg){more}"]
+    for name, label in zip("ab", labels):
+        label, _, rest = label.partition(",")
+        lines.append(f"scans/pit 1/{name}.xyz,{label},0.9,confident,0.1,0.9,{rest}")
+    return "".join(f"{line}\r\n" for line in lines).encode()
+
+
+@pytest.mark.parametrize(
+    "table", [results("leg", "leg"), sealed(results("leg", "leg", more=",piece"))]
+)
+def test_a_model_s_guesses_are_never_labels(pcm, scans, table):
+    (scans / "results.csv").write_bytes(table)
     assert pcm("prepare", "folder", scans, "--json").json["classes"] == ["pit 1"]
+    named = pcm("prepare", "terracotta", scans / "results.csv")
+    assert (named.status, "only a model's guesses" in named.err) == (1, True)
+
+
+def test_corrected_results_give_only_what_a_person_decided(pcm, scans, samples):
+    (table := scans / "results.csv").write_bytes(results("arm", "leg"))
+    assert "1 of the labels are yours, and 1 may be" in pcm("prepare", "terracotta", scans).err
+    assert "unchecked guesses: 1" in pcm("prepare", "terracotta", table, "--name", "named").err
+    assert {name: s.label for name, s in samples("named").items()} == {"pit 1/a.xyz": "arm"}
+    table.write_bytes(results("head", "leg,x", more=",checked"))
+    assert pcm("prepare", "terracotta", scans, "--json").json["classes"] == ["head", "leg"]
 
 
 def test_two_catalogues_are_refused(pcm, scans):
-    for name in "old.csv", "new.csv":
-        (scans / name).write_text(FORMS["plain"], encoding="utf-8")
+    (scans / "old.csv").write_text(FORMS["plain"], encoding="utf-8")
+    (scans / "new.csv").write_text(FORMS["plain"].replace("arm", "leg"), encoding="utf-8")
     assert "several catalogues (new.csv, old.csv)" in pcm("prepare", "terracotta", scans).err
+
+
+def test_rows_that_share_a_file_name_take_linear_work(tmp_path, monkeypatch):
+    calls = []
+    monkeypatch.setattr(scan_finder, "folded", lambda text: calls.append(text) or text.lower())
+    scans = [tmp_path / f"piece {number}" / "mesh.ply" for number in range(1000)]
+    finder = ScanFinder(tmp_path, scans)
+    for scan in scans:
+        assert finder.find(f"D:\\dig\\{scan.parent.name}\\Mesh.ply") == [scan]
+        assert len(finder.find("mesh.ply")) == 1000
+    assert len(calls) < 10 * len(scans)
 
 
 @fuzz(200, form=st.sampled_from(list(FORMS)), edits=byte_edits)
@@ -99,6 +185,7 @@ def test_a_mutated_catalogue_gives_rows_or_a_clear_error(scans, form, edits):
     (file := scans / "list.csv").write_bytes(with_bytes_edited(FORMS[form].encode(), edits))
     finder = ScanFinder(scans, [scans / name for name in EXPECTED])
     with works_or_is_refused():
-        for each in read_catalogue(file, "utf-8") or ():
+        catalogue = catalogue_in(read_tables(file, "utf-8"), {}, file)
+        for each in catalogue.listings if catalogue else ():
             assert each.row > 1 and each.label == each.label.strip()
             assert all(found.is_file() for found in finder.find(each.file))

@@ -46,6 +46,7 @@ def test_body_parts_get_their_usual_names_and_others_keep_theirs(pcm, write_scan
 
 def test_split_and_statue_folders_in_any_case(pcm, write_scans, samples):
     write_scans("Train/cup/G1/a.xyz", "Train/jug/g1/b.xyz", "TEST/Cup/G2/c.xyz")
+    write_scans("TEST/jug/G2/e.xyz")
     write_scans("validation/jug/G1-d.xyz")
     pcm("prepare", "folder", "scans")
     found = {Path(name).stem: (s.label, s.group, s.split) for name, s in samples("folder").items()}
@@ -53,6 +54,7 @@ def test_split_and_statue_folders_in_any_case(pcm, write_scans, samples):
         "a": ("Cup", "G1", "train"),
         "b": ("jug", "G1", "train"),
         "c": ("Cup", "G2", "test"),
+        "e": ("jug", "G2", "test"),
         "G1-d": ("jug", "", "val"),
     }
 
@@ -68,6 +70,48 @@ def test_a_statue_in_both_train_and_test_folders_goes_to_train(pcm, write_scans)
     result = pcm("prepare", "terracotta", "scans", "--json")
     assert result.json["splits"] == {"train": 2, "val": 0, "test": 1}
     assert "The pieces of '7' were in train and test" in result.err
+
+
+def test_a_folder_with_one_piece_is_no_statue(pcm, write_scans):
+    write_scans("arm/a/mesh.xyz", "arm/b/mesh.xyz", "leg/c/mesh.xyz")
+    shutil.copy("scans/arm/a/mesh.xyz", "scans/arm/a/mesh.txt")
+    result = pcm("prepare", "terracotta", "scans", "--json")
+    assert result.json["groups"] == 0
+    assert "No statue is given for 4 of 4" in result.err
+
+
+def test_uneven_depths_are_refused(pcm, write_scans):
+    result = pcm("prepare", "terracotta", write_scans("arm/left/7/a.xyz", "head/7/b.xyz"))
+    assert result.status == 1
+    assert "arm/left/7/a.xyz and head/7/b.xyz lie at different depths" in result.err
+
+
+def test_the_up_axis_is_kept_when_a_set_is_prepared_again(pcm, write_scans):
+    pcm("prepare", "folder", write_scans("cup/a.xyz", "jug/b.xyz"), "--up", "z")
+    first = open_set("folder")
+    assert "Keeping --up z" in pcm("prepare", "folder", "scans").err
+    assert open_set("folder").identity == first.identity
+    assert "Up is now y, and was z" in pcm("prepare", "folder", "scans", "--up", "y").err
+    assert open_set("folder").identity != first.identity
+
+
+def test_a_fragment_is_taken_off_its_table_and_several_are_named(pcm, cloud):
+    piece, other = cloud(0, 6000), cloud(1, 6000) + np.array([12, 0, 0])
+    table = np.random.default_rng(0).uniform(-15, 15, (15_000, 3))
+    table[:, 0] = piece[:, 0].min()
+    Path("scans/arm").mkdir(parents=True)
+    for name, points in ("alone", piece), ("lying", [*piece, *table]), ("two", [*piece, *other]):
+        np.save(f"scans/arm/{name}.npy", points)
+    result = pcm("prepare", "terracotta", "scans", "--json")
+    assert "arm/lying.npy: set aside table" in result.err
+    alone, lying = np.ptp(open_set("terracotta").points, axis=1)
+    np.testing.assert_allclose(lying, alone, atol=0.1)
+    [skipped] = result.json["skipped"]
+    assert (Path(skipped["file"]).name, skipped["error"][:23]) == (
+        "two.npy",
+        "holds 2 separate pieces",
+    )
+    assert pcm("prepare", "folder", "scans", "--json").json["skipped"] == []
 
 
 def test_copies_are_reported_with_their_conflicts(pcm, write_scans, samples):

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pcmamba.datasets import clouds
+import pcmamba
+from pcmamba.datasets import archives, clouds, prepared
 from pcmamba.datasets.breaking.synthetic import synthetic_figure
 from pcmamba.datasets.kinds import KINDS
 from pcmamba.datasets.prepared import open_set
@@ -78,7 +79,11 @@ def test_an_archive_whole_and_truncated(pcm, scans, samples, form):
     archive = Path(shutil.make_archive("download", form, ".", "scans"))
     assert pcm("prepare", "terracotta", archive.name).status == 0
     assert Path(samples("terracotta")["arm/a.xyz"].source) == Path(archive.name, "scans/arm/a.xyz")
-    assert {path.name for path in Path("data/terracotta").iterdir()} == {"points.npy", "set.json"}
+    assert {path.name for path in Path("data/terracotta").iterdir()} == {
+        "fingerprints.npy",
+        "points.npy",
+        "set.json",
+    }
     os.truncate(archive, archive.stat().st_size // 2)
     result = pcm("prepare", "terracotta", archive.name, "--name", "cut")
     assert result.status == 1
@@ -104,6 +109,87 @@ def test_an_archive_cannot_write_outside_its_folder(pcm, scans):
     assert left_in_data() == []
 
 
+def test_a_tar_needs_no_filters_and_its_links_stay_inside(pcm, scans, monkeypatch):
+    for name in "FilterError", "data_filter":  # which came with Python 3.11.4
+        monkeypatch.delattr(tarfile, name, raising=False)
+    for name, target in ("inside", "a.xyz"), ("outside", str(scans / "arm/a.xyz")):
+        link = tarfile.TarInfo("scans/arm/link.xyz")
+        link.type, link.linkname = tarfile.SYMTYPE, target
+        with tarfile.open(f"{name}.tar", "w") as tarred:
+            tarred.add("scans")
+            tarred.addfile(link)
+    assert len(pcm("prepare", "folder", "inside.tar", "--json").json["duplicates"]) == 1
+    assert "link.xyz is not a plain file" in pcm("prepare", "terracotta", "outside.tar").err
+
+
+def test_a_zip_that_declares_too_much_is_refused_from_its_listing(pcm, monkeypatch):
+    with zipfile.ZipFile("huge.zip", "w") as zipped:
+        zipped.writestr("arm/a.xyz", "")
+        zipped.filelist[0].file_size = 34 * 10**9
+    monkeypatch.setattr(archives, "_write", None)
+    assert "34.0 GB, and the limit is 30 GB" in pcm("prepare", "folder", "huge.zip").err
+
+
+def test_the_names_in_a_zip_are_in_the_named_encoding(pcm, scans):
+    with zipfile.ZipFile("a.zip", "w") as zipped:
+        zipped.write("scans/arm/a.xyz", "QQQQ/a.xyz")
+        zipped.write("scans/leg/b.xyz", "leg\\b.xyz")
+    Path("a.zip").write_bytes(Path("a.zip").read_bytes().replace(b"QQQQ", "头部".encode("gbk")))
+    assert "--encoding gbk" in pcm("prepare", "terracotta", "a.zip").err
+    result = pcm("prepare", "terracotta", "a.zip", "--encoding", "gbk", "--json")
+    assert result.json["classes"] == ["head", "leg"]
+
+
+def test_a_set_keeps_its_hidden_files_and_its_link(pcm, scans, write_scans):
+    Path("data").mkdir()
+    Path("disk/.git").mkdir(parents=True)
+    Path("disk/.notes").touch()
+    Path("data/terracotta").symlink_to(Path("disk").absolute())
+    assert pcm("prepare", "terracotta", "scans").status == 0
+    assert pcm("prepare", "terracotta", write_scans("head/c.xyz")).status == 0
+    assert Path("data/terracotta").is_symlink()
+    assert len(open_set("disk").points) == 3
+    assert {path.name for path in Path("disk").glob(".*")} == {".git", ".notes"}
+
+
+def test_a_data_folder_may_start_at_home(scans, tmp_path, monkeypatch):
+    for variable in "HOME", "USERPROFILE":
+        monkeypatch.setenv(variable, str(tmp_path))
+    assert Path(pcmamba.prepare("folder", scans, data_dir="~/x").path) == tmp_path / "x/folder"
+    assert open_set("folder", "~/x").identity == open_set("~/x/folder").identity
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows does not let an open set be replaced")
+def test_an_open_set_stays_whole_while_it_is_prepared_again(pcm, scans, write_scans, monkeypatch):
+    pcm("prepare", "terracotta", "scans")
+    first = open_set("terracotta")
+    points = first.points.copy()
+    read_record = prepared.read_record
+
+    def replaced_after_its_index(*arguments):
+        index = read_record(*arguments)
+        monkeypatch.setattr(prepared, "read_record", read_record)
+        Path("scans/arm/a.xyz").unlink()
+        pcm("prepare", "terracotta", write_scans("head/c.xyz"))  # as many samples as before
+        return index
+
+    monkeypatch.setattr(prepared, "read_record", replaced_after_its_index)
+    second = open_set("terracotta")
+    assert second.index.classes == ["head", "leg"]
+    assert not np.array_equal(second.points, points)
+    np.testing.assert_array_equal(first.points, points)
+
+
+def test_a_smaller_or_other_synthetic_set_replaces_none_unasked(pcm):
+    pcm("prepare", "synthetic", "--figures", 2, "--pieces", 2)
+    for option in "--figures", "--pieces", "--seed":
+        assert f"was made with {option}" in pcm("prepare", "synthetic", option, 1).err
+    assert "Keeping --figures 2" in pcm("prepare", "synthetic", "--pieces", 3).err
+    assert len(open_set("synthetic").points) == 6
+    pcm("prepare", "synthetic", "--figures", 1, "--pieces", 1, "--replace")
+    assert len(open_set("synthetic").points) == 1
+
+
 def test_a_set_from_elsewhere_is_replaced_only_when_asked(pcm, scans):
     pcm("prepare", "terracotta", "scans")
     shutil.copytree("scans", "moved")
@@ -116,7 +202,7 @@ def test_a_set_from_elsewhere_is_replaced_only_when_asked(pcm, scans):
     assert Path(open_set("terracotta").index.source).name == "moved"
 
 
-@pytest.mark.parametrize("name", ["notes.txt", ".notes", "scans/set.json"])
+@pytest.mark.parametrize("name", ["notes.txt", "scans/set.json"])
 def test_a_folder_with_other_things_in_it_is_never_replaced(pcm, scans, name):
     (mine := Path("data/terracotta", name)).parent.mkdir(parents=True)
     mine.touch()
@@ -145,13 +231,13 @@ def test_synthetic_pieces_are_split_by_figure_and_repeat_with_the_seed(pcm):
     pcm("prepare", "synthetic", "--figures", 4, "--pieces", 4)
     pcm("prepare", "synthetic", "--figures", 1, "--pieces", 4, "--name", "same")
     pcm("prepare", "synthetic", "--figures", 1, "--pieces", 4, "--name", "other", "--seed", 1)
-    prepared = open_set("synthetic")
-    made = prepared.index.samples
-    assert np.bincount(prepared.labels).tolist() == [4, 4, 4, 4]
+    whole = open_set("synthetic")
+    made = whole.index.samples
+    assert np.bincount(whole.labels).tolist() == [4, 4, 4, 4]
     sides = sorted(split for _, split in {(sample.group, sample.split) for sample in made})
     assert sides == ["test", "train", "train", "val"]
     assert all(sample.tags.keys() == {"size", "kind"} for sample in made)
-    np.testing.assert_array_equal(open_set("same").points, prepared.points[:4])
+    np.testing.assert_array_equal(open_set("same").points, whole.points[:4])
     assert not {s.hash for s in open_set("other").index.samples} & {s.hash for s in made}
 
 

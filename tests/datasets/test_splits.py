@@ -1,17 +1,16 @@
 from collections import Counter, defaultdict
+from dataclasses import replace
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pcmamba.datasets.clouds import Converted
-from pcmamba.datasets.prepared import Sample
-from pcmamba.datasets.splits import PUBLISHED, SplitRules, assign_splits
+from pcmamba.datasets.splits import PUBLISHED, Member, SplitRules, assign_splits
 
 GROWING = SplitRules(remembered=True)
 
 
 def row(name, label, split=None, group="", content=None):
-    return Converted(name, name, content or name, label, split, group, {})
+    return Member(name, content or name, label, split, group)
 
 
 def rows_of(split=None, **counts):
@@ -22,11 +21,8 @@ def tally(rows, splits):
     return Counter((each.label, split) for each, split in zip(rows, splits))
 
 
-def as_samples(rows, splits):
-    return [
-        Sample(id=r.id, source="", hash=r.hash, label=0, group=r.group, split=split)
-        for r, split in zip(rows, splits)
-    ]
+def remembering(rows, splits):
+    return [replace(r, earlier=split) for r, split in zip(rows, splits)] + rows[len(splits) :]
 
 
 def test_classes_are_split_in_proportion_and_a_rare_one_stays_in_train():
@@ -64,10 +60,23 @@ def test_a_few_large_statues_still_give_test_and_validation():
 
 
 def test_a_statue_found_to_span_two_splits_moves_to_train():
-    before = [row("x", "a"), row("y", "a")]
-    after = [row("x", "a", group="7"), row("y", "a", group="7")]
-    earlier = as_samples(before, ["test", "train"])
-    assert assign_splits(after, GROWING, 0, earlier) == ["train", "train"]
+    rows = rows_of(a=50)
+    before = assign_splits(rows, GROWING, 0)
+    one, other = before.index("train"), before.index("test")
+    for number in one, other:
+        rows[number] = replace(rows[number], group="7")
+    expected = [*before[:other], "train", *before[other + 1 :]]
+    assert assign_splits(remembering(rows, before), GROWING, 0) == expected
+
+
+def test_statues_that_are_named_later_still_give_a_split_by_statue():
+    rows = rows_of(a=175, b=175)
+    before = assign_splits(rows, GROWING, 0)
+    named = [replace(each, group=str(number % 10)) for number, each in enumerate(rows)]
+    after = assign_splits(remembering(named, before), GROWING, 0)
+    assert Counter(after) == {"train": 245, "val": 35, "test": 70}
+    assert len({(each.group, split) for each, split in zip(named, after)}) == 10
+    assert assign_splits(remembering(named, after), GROWING, 1) == after
 
 
 def test_published_splits_stand_even_where_they_share_a_copy():
@@ -99,5 +108,7 @@ def test_statues_and_copies_stay_together_and_every_class_is_in_train(drawn, see
 def test_adding_pieces_moves_no_earlier_one(drawn, count):
     rows = [row(str(n), label, group=group) for n, (label, group, _) in enumerate(drawn)]
     before = assign_splits(rows[:count], GROWING, 0)
-    after = assign_splits(rows, GROWING, 1, as_samples(rows, before))
+    by_group = {r.group: split for r, split in zip(rows, before) if r.group}
+    earlier = before + [by_group.get(r.group) for r in rows[count:]]
+    after = assign_splits(remembering(rows, earlier), GROWING, 1)
     assert after[:count] == before

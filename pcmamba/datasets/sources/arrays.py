@@ -10,7 +10,8 @@ import numpy as np
 
 from pcmamba.datasets.conversion import Conversion, Entry, SourceOptions
 from pcmamba.datasets.prepared import SPLITS, UNLABELLED, Split
-from pcmamba.datasets.sources.locate import matching
+from pcmamba.datasets.sources.locate import matching, mention_left_out, some_of
+from pcmamba.datasets.sources.names import split_named
 from pcmamba.datasets.sources.stacks import check_clouds, check_parts, cloud_scan, whole_numbers
 from pcmamba.datasets.splits import SplitRules
 from pcmamba.errors import PcmError
@@ -55,7 +56,7 @@ def convert(request: SourceOptions) -> Conversion:
     entries = (
         entry
         for pack, each in zip(packs, splits)
-        for entry in _entries(pack, each, classes, offsets)
+        for entry in _entries(pack, _labels(pack, classes, first), each, classes, offsets)
     )
     points = min(max(first.arrays["points"].shape[1], 1), MOST_POINTS)
     return Conversion(
@@ -72,16 +73,27 @@ def _find(request: SourceOptions) -> dict[Path, Split | None]:
     if request.source.is_file():
         return {request.source: None}
     found = matching(files_below(request.source), "*.npz")
-    trains = matching(found, "train.npz")
+    trains = [file for file in found if split_named(file.stem) == "train"]
     trains = [file for file in trains if file.parent == request.source] or trains
     if len(trains) == 1:
-        beside = [file for file in found if file.parent == trains[0].parent]
-        return {file: split for split in SPLITS for file in matching(beside, f"{split}.npz")}
+        return _by_split([file for file in found if file.parent == trains[0].parent], request)
     if len(found) == 1:
         return {found[0]: None}
     if found:
         raise request.wrong_source("holds several sets of arrays; name one file or folder")
     raise request.wrong_source()
+
+
+def _by_split(files: list[Path], request: SourceOptions) -> dict[Path, Split | None]:
+    named: dict[Path, Split | None] = {
+        file: split for split in SPLITS for file in files if split_named(file.stem) == split
+    }
+    others = [file for file in files if file not in named]
+    if others and "test" not in named.values():  # one of them may be the test split
+        names = some_of([file.name for file in others])
+        raise request.wrong_source(f"{names}: not named after a split, and test.npz is missing")
+    mention_left_out("Not named after a split", others)
+    return named
 
 
 def _load(file: Path) -> _Pack:
@@ -108,19 +120,22 @@ def _load(file: Path) -> _Pack:
 
 
 def _classes(packs: list[_Pack]) -> list[str]:
-    """`class_names`, else the label numbers as names; none for an unlabelled set."""
+    """`class_names`, else the label numbers that occur; none for an unlabelled set."""
     if names := packs[0].names("class_names"):
         if len(set(names)) < len(names):
             raise PcmError(f"{packs[0].file}: `class_names` must all differ.")
         return names
-    labels = [
-        pack.numbers("labels", MOST_CLASSES, least=UNLABELLED).max(initial=UNLABELLED)
-        for pack in packs
-        if "labels" in pack.arrays
-    ]
-    if not labels and "parts" in packs[0].arrays:
-        return ["shape"]
-    return [str(label) for label in range(max(labels, default=UNLABELLED) + 1)]
+    labelled = [pack for pack in packs if "labels" in pack.arrays]
+    if not labelled:
+        return ["shape"] if "parts" in packs[0].arrays else []
+    numbers = {
+        number
+        for pack in labelled
+        for number in pack.numbers("labels", MOST_CLASSES, least=UNLABELLED).tolist()
+    }
+    if "part_offsets" in packs[0].arrays:  # which counts the categories from 0
+        numbers = set(range(max(numbers, default=0) + 1))
+    return [str(number) for number in sorted(numbers - {UNLABELLED})]
 
 
 def _part_offsets(packs: list[_Pack], classes: list[str]) -> list[int]:
@@ -140,7 +155,7 @@ def _part_offsets(packs: list[_Pack], classes: list[str]) -> list[int]:
             raise PcmError(f"{what} must rise.")
         return offsets.tolist()
     parts = [pack.numbers("parts", MOST_PARTS, axes=2) for pack in packs]
-    labels = np.concatenate([_labels(pack, classes) for pack in packs])
+    labels = np.concatenate([_labels(pack, classes, first) for pack in packs])
     lowest = np.concatenate([each.min(axis=1, initial=MOST_PARTS) for each in parts])
     highest = np.concatenate([each.max(axis=1, initial=0) for each in parts])
     ends = np.zeros(len(classes) + 1, np.int64)
@@ -154,21 +169,28 @@ def _part_offsets(packs: list[_Pack], classes: list[str]) -> list[int]:
     return offsets.tolist()
 
 
-def _labels(pack: _Pack, classes: list[str]) -> np.ndarray:
+def _labels(pack: _Pack, classes: list[str], first: _Pack) -> np.ndarray:
+    """Each cloud's place in `classes`."""
     least = 0 if "parts" in pack.arrays else UNLABELLED
     if "labels" not in pack.arrays:
         return np.full(len(pack), least)
-    return pack.numbers("labels", len(classes), least=least)
+    if first.names("class_names"):
+        return pack.numbers("labels", len(classes), least=least)
+    numbers = pack.numbers("labels", MOST_CLASSES, least=least)
+    places = np.searchsorted([int(name) for name in classes], numbers)
+    return np.where(numbers == UNLABELLED, UNLABELLED, places)
 
 
 def _splits(pack: _Pack, split: Split | None) -> list[Split | None]:
-    """The file's own split; in a single file, its `split` key or else its last `fold` as test."""
-    named = pack.names("split")
-    if not split and "train" in named:
-        known: dict[str, Split | None] = {each: each for each in SPLITS}
-        if strange := set(named) - known.keys():
-            raise PcmError(f"{pack.file}: `split` must be train, val or test, not {min(strange)}.")
-        return [known[name] for name in named]
+    """By its `split` key, else the file's own split, else with its last `fold` as test."""
+    if split in (None, "train") and "split" in pack.arrays:
+        names = pack.names("split")
+        if strange := sorted(name for name in set(names) if not split_named(name)):
+            raise PcmError(
+                f"{pack.file}: `split` holds {some_of(strange)}. Write train, val or test for "
+                "each cloud, or leave the key out."
+            )
+        return [split_named(name) for name in names]
     if not split and "fold" in pack.arrays:
         folds = pack.numbers("fold", MOST_CLASSES)
         if len(np.unique(folds)) > 1:
@@ -177,11 +199,15 @@ def _splits(pack: _Pack, split: Split | None) -> list[Split | None]:
 
 
 def _entries(
-    pack: _Pack, splits: list[Split | None], classes: list[str], offsets: list[int]
+    pack: _Pack,
+    labels: np.ndarray,
+    splits: list[Split | None],
+    classes: list[str],
+    offsets: list[int],
 ) -> Iterator[Entry]:
     ids = pack.names("ids") or [f"{pack.file.stem}/{row}" for row in range(len(pack))]
     all_parts = pack.numbers("parts", MOST_PARTS, axes=2) if offsets else [None] * len(pack)
-    for row, (label, parts) in enumerate(zip(_labels(pack, classes), all_parts)):
+    for row, (label, parts) in enumerate(zip(labels, all_parts)):
         name = f"{pack.file}[{row}]"
         if parts is not None:
             check_parts(parts, offsets, label, name)

@@ -10,10 +10,12 @@ from pcmamba.datasets.breaking.pieces import CLASSES, break_figure
 from pcmamba.datasets.breaking.synthetic import synthetic_figure
 from pcmamba.datasets.clouds import content_hash
 from pcmamba.datasets.conversion import Conversion, Entry, SourceOptions
+from pcmamba.datasets.fingerprint import fingerprint
 from pcmamba.datasets.sources.locate import inside_wrappers, matching
 from pcmamba.datasets.splits import SplitRules
 from pcmamba.scans.folders import files_below
 from pcmamba.scans.handling import FRAGMENT_HANDLING
+from pcmamba.scans.model_input import model_input
 from pcmamba.scans.read import read_scan
 from pcmamba.scans.scan import Scan
 
@@ -64,6 +66,8 @@ def _pieces(seed: int, count: int, entry: Entry) -> list[Entry]:
     figure = entry.scan()
     # Seeded by its content, a figure breaks the same way whatever else is in the folder.
     rng = np.random.default_rng([seed, int(content_hash(figure.vertices), 16)])
+    pieces = break_figure(figure, rng, count)
+    whole = fingerprint(model_input(figure, FRAGMENT_HANDLING).points)
     return [
         replace(
             entry,
@@ -71,6 +75,7 @@ def _pieces(seed: int, count: int, entry: Entry) -> list[Entry]:
             content=piece.scan,
             label=CLASSES[piece.label],
             tags={"size": piece.size, "kind": piece.kind},
+            figure=whole,
         )
-        for number, piece in enumerate(break_figure(figure, rng, count))
+        for number, piece in enumerate(pieces)
     ]

@@ -1,27 +1,18 @@
 """A catalogue as a spreadsheet saves it: a row for each scan, with its label and its statue."""
 
-import csv
-import io
-import os
-import re
-import unicodedata
-from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path, PureWindowsPath
+from itertools import pairwise
+from pathlib import Path
 
-from pcmamba.errors import PcmError, UsageError
+from pcmamba.datasets.sources.headings import USUAL, Chosen, find_columns, plain, quoted_headings
+from pcmamba.datasets.sources.names import folded
+from pcmamba.datasets.sources.tables import Table
+from pcmamba.errors import PcmError
 
-# For each column, the headings that name it, the surest first.
-HEADINGS = {
-    "file": "file filename filepath path scanfile scan files 文件 文件名 文件名称 文件路径 路径",
-    "label": "label class bodypart part category labels type 标签 类别 部位 分类 类型",
-    "statue": "statue statueid statueno statuenumber statuename statues warrior warriorid figure "
-    "figureid 俑 俑号 俑编号 陶俑 陶俑编号 兵马俑 兵马俑编号 雕像 雕像编号 雕像号 所属俑 group",
-}
-DELIMITERS = ",;\t|"
 UNKNOWN = {"", "-", "–", "—", "?", "n/a", "#n/a", "na", "none", "null", "unknown", "未知", "不详"}
-END = "end"
-SAVE_AS_CSV = 'In Excel, save it as "CSV UTF-8"'
+UNTICKED = UNKNOWN | {"0", "n", "no", "false", "nein", "non", "falsch", "faux", "否"}
+HEADER_WITHIN = 100  # rows that are not empty
 
 
 @dataclass(frozen=True)
@@ -30,98 +21,124 @@ class Listing:
     file: str
     label: str
     statue: str
+    guessed: bool = False  # the label is a model's, and nobody has checked it
 
 
-def folded(text: str) -> str:
-    """The same for names that differ only in letter case, spacing or Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+@dataclass(frozen=True)
+class Catalogue:
+    path: Path
+    header: list[str]
+    columns: dict[str, int]
+    listings: list[Listing]
+
+    @property
+    def headings(self) -> set[str]:
+        return {plain(cell) for cell in self.header}
+
+    def describe(self) -> str:
+        taken = [f"{column} '{self.header[at].strip()}'" for column, at in self.columns.items()]
+        if "statue" not in self.columns:
+            taken.append("no statue")
+        return f"Labels come from {self.path.name}, with the columns: {', '.join(taken)}."
 
 
-def read_catalogue(path: Path, encoding: str) -> list[Listing] | None:
-    """Its rows, as text; None for a table that has no headings for file and label."""
-    text = _text(path, encoding)
-    for delimiter in DELIMITERS:
-        # An open quote would swallow every later row, and this last one with them.
-        stream = io.StringIO(f"{text}\n{END}", newline="")
-        try:
-            *rows, last = csv.reader(stream, delimiter=delimiter, skipinitialspace=True)
-        except csv.Error:
-            continue
-        for number, row in enumerate(rows, 1):
-            if columns := _columns(row, path):
-                if last != [END]:
-                    raise PcmError(f"{path}: row {len(rows) + 1} opens a quote. Close it.")
-                return _listings(rows, number, columns, path)
+def catalogue_in(tables: list[Table], chosen: Chosen, path: Path) -> Catalogue | None:
+    """None where no table has headings for the file and the label."""
+    found = {}
+    for table in tables:
+        if table.sheet not in found and (catalogue := _parsed(table, chosen, path)):
+            found[table.sheet] = catalogue
+    if len(found) > 1:
+        raise PcmError(
+            f"{path}: several sheets are catalogues ({', '.join(found)}). "
+            "Join them, or hide all but one."
+        )
+    return next(iter(found.values()), None)
+
+
+def no_headings(tables: list[Table], chosen: Chosen, path: Path) -> str:
+    """The message for a table that is no catalogue as it stands."""
+    rows = [row for table in tables for row in table.rows[:HEADER_WITHIN]]
+
+    def words(row: list[str]) -> int:
+        return sum(any(map(str.isalpha, cell)) for cell in row)
+
+    found = quoted_headings(max(rows, key=words, default=[])) or "nothing"
+    file, label = (chosen.get(column) or column for column in ("file", "label"))
+    return (
+        f"{path}: no row has the headings `{file}` and `{label}`; found {found}. "
+        "Name the columns with --file-column, --label-column and --statue-column"
+    )
+
+
+def _parsed(table: Table, chosen: Chosen, path: Path) -> Catalogue | None:
+    filled = [(number, row) for number, row in enumerate(table.rows, 1) if "".join(row).strip()]
+    for place, (_, header) in enumerate(filled[:HEADER_WITHIN]):
+        if columns := find_columns(header, chosen, path):
+            if table.open_quote:
+                raise PcmError(f"{path}: row {len(table.rows) + 1} opens a quote. Close it.")
+            body = [(number, row) for number, row in filled[place + 1 :] if row != header]
+            return Catalogue(path, header, columns, _listings(header, columns, body, path))
     return None
 
 
-def _text(path: Path, encoding: str) -> str:
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
-        raise PcmError(f"{path}: a workbook cannot be read. {SAVE_AS_CSV}.")
-    try:
-        return path.read_text(encoding=encoding).removeprefix("\ufeff")
-    except LookupError:
-        raise UsageError(f"Unknown --encoding '{encoding}'. Try gbk, cp1252 or utf-16.") from None
-    except UnicodeError:
-        raise PcmError(
-            f"{path}: not {encoding} text. {SAVE_AS_CSV}, or name its encoding: --encoding gbk "
-            "(Chinese Windows), cp1252 (Western Windows) or utf-16."
-        ) from None
-
-
-def _columns(row: list[str], path: Path) -> dict[str, int]:
-    """Where each column is, if `row` is the header. Remarks in brackets are not part of a name."""
-    headings = [re.sub(r"\(.*\)|\[.*\]|[\W_]", "", folded(cell)) for cell in row]
-    found = {
-        column: name
-        for column, names in HEADINGS.items()
-        if (name := next((name for name in names.split() if name in headings), ""))
-    }
-    if not {"file", "label"} <= found.keys():
-        return {}
-    for name in found.values():
-        if headings.count(name) > 1:
-            raise PcmError(f"{path}: two columns are headed '{name}'. Rename one.")
-    return {column: headings.index(name) for column, name in found.items()}
-
-
 def _listings(
-    rows: list[list[str]], header: int, columns: dict[str, int], path: Path
+    header: list[str], columns: dict[str, int], body: list[tuple[int, list[str]]], path: Path
 ) -> list[Listing]:
-    listings = []
-    for number, row in enumerate(rows[header:], header + 1):
-        cells = dict.fromkeys(HEADINGS, "")
+    headings = [plain(cell) for cell in header]
+    # A column that the user added beside the model's holds no guesses.
+    guesses = {"confidence", "verdict"} <= set(headings) and headings[columns["label"]] == "label"
+    listings, statue_cells = [], {}
+    for number, row in body:
+        cells = dict.fromkeys(USUAL, "")
         for column, place in columns.items():
-            if place < len(row) and folded(row[place]) not in UNKNOWN:
-                cells[column] = row[place].strip()
+            cells[column] = row[place].strip() if place < len(row) else ""
         if any("\n" in cell for cell in cells.values()):
             raise PcmError(f"{path}: row {number} has a line break in a name. Remove it.")
-        if any(cells.values()) and row != rows[header - 1]:
-            listings.append(Listing(number, **cells))
+        file, label, statue = ("" if folded(cell) in UNKNOWN else cell for cell in cells.values())
+        if file and label:
+            statue_cells[number] = cells["statue"]
+        if guesses:
+            label = label.removeprefix("'")  # which keeps a class called 007 from being a number
+        if file or label or statue:
+            guessed = guesses and not _is_decided(label, header, row)
+            listings.append(Listing(number, file, label, statue, guessed))
+    _refuse_merged_statues(statue_cells, path)
     return listings
 
 
-class ScanFinder:
-    """Finds the file that a cell means, though its case, extension or leading folders differ."""
+def _is_decided(label: str, header: list[str], row: list[str]) -> bool:
+    """Whether a person stands behind a label in the results of `pcm classify --csv`."""
+    cells = {plain(heading): folded(cell) for heading, cell in zip(header, row)}
+    if not label:
+        return False
+    if cells.get("checked", "") not in UNTICKED:
+        return True
+    if cells.get("error") and not cells.get("verdict"):
+        return True
+    if cells.get("verdict") == "unfamiliar" and "piece" in cells:  # written without a label
+        return True
+    chances = {}
+    for heading, cell in zip(header, row):
+        if heading.startswith("P(") and heading.endswith(")"):
+            with suppress(ValueError):
+                chances[folded(heading[2:-1])] = float(cell.rstrip("% ").replace(",", "."))
+    if not chances:
+        return False
+    if folded(label) not in chances:
+        # The guess's own column may have been deleted, and then the rest add up to less.
+        return abs(sum(chances.values()) - 1) < 0.02 or abs(sum(chances.values()) - 100) < 2
+    return chances[folded(label)] < max(chances.values())
 
-    def __init__(self, root: Path, scans: list[Path]) -> None:
-        self.root = root
-        self.by_name: defaultdict[str, list[Path]] = defaultdict(list)
-        for scan in scans:
-            self.by_name[folded(scan.name)].append(scan)
-            self.by_name[folded(scan.stem)].append(scan)
 
-    def find(self, cell: str) -> list[Path]:
-        exact = self.root / cell.replace("\\", "/")
-        if os.path.isfile(exact):  # noqa: PTH113 - pathlib raises on a name that is too long
-            return [exact]
-        written = PureWindowsPath(cell)
-        wanted = [folded(part) for part in reversed(written.parent.parts)]
-        matches: defaultdict[int, list[Path]] = defaultdict(list)
-        for scan in self.by_name.get(folded(written.name), []):
-            folders = [folded(part) for part in reversed(scan.relative_to(self.root).parent.parts)]
-            # An absolute path was written on another computer, where more folders came first.
-            shared = min(len(wanted), len(folders)) if written.anchor else len(wanted)
-            if wanted[:shared] == folders[:shared]:
-                matches[shared].append(scan)
-        return matches[max(matches, default=0)]
+def _refuse_merged_statues(cells: dict[int, str], path: Path) -> None:
+    """Saved as CSV, a merged cell fills only its first row, so no two rows in turn agree."""
+    statues = list(cells.values())
+    if all(statues) or folded(statues[0]) in UNKNOWN:
+        return
+    if not any(above and above == below for above, below in pairwise(statues)):
+        row = next(number for number, statue in cells.items() if not statue)
+        raise PcmError(
+            f"{path}: row {row} has no statue, which seems to stand only in the first row of each "
+            "group, as merged cells do. Write it in every row, with ? where it is unknown."
+        )

@@ -24,6 +24,7 @@ SCAN_NAMES = [
     r"pointcloud(\d+)\.csv",
 ]
 FRAME_FOLDERS = {"csv_local", "csv_global", "local_frame", "global_frame"}
+DATE = r"_\d\d-[a-z]{3}-\d{4}.*"  # as in gazebo_winter_18-Jan-2012-16_10_04
 TEST_SHARE = 0.25
 
 
@@ -51,11 +52,14 @@ def _scenes(files: list[Path]) -> dict[str, list[Path]]:
     for pattern in SCAN_NAMES:
         for file in files:
             if numbered := re.fullmatch(pattern, file.name.lower()):
-                folders = (folder.name.lower() for folder in file.absolute().parents)
-                scene = next(name for name in folders if name not in FRAME_FOLDERS)
-                scene = scene.replace("autmn", "autumn")  # as the registration package has it
-                scans[scene].setdefault(int(numbered[1]), file)
+                scans[_scene(file)].setdefault(int(numbered[1]), file)
     return {scene: [file for _, file in sorted(scans[scene].items())] for scene in sorted(scans)}
+
+
+def _scene(file: Path) -> str:
+    folders = (folder.name.lower() for folder in file.absolute().parents)
+    name = next(name for name in folders if name not in FRAME_FOLDERS)
+    return re.sub(DATE, "", name).replace("autmn", "autumn")  # as the registration package has it
 
 
 def _splits(count: int) -> list[Split]:

@@ -18,14 +18,15 @@ from pcmamba.errors import PcmError
 from pcmamba.scans.folders import files_below
 
 OFFICIAL = {"train": 4500, "test": 6000}  # ten folds each of 5 and 10 ways, 10 and 20 shots
+TASK_FOLDER = r"(\d+)way_?(\d+)shot"
 
 
 def convert(request: SourceOptions) -> Conversion:
-    folds = {
-        file: (int(task[1]), int(task[2]), int(file.stem))
-        for file in matching(files_below(request.source), "*.pkl")
-        if (task := re.fullmatch(r"(\d+)way_(\d+)shot", file.parent.name)) and file.stem.isdecimal()
-    }
+    folds = {}
+    for file in matching(files_below(request.source), "*.pkl"):
+        task = re.fullmatch(TASK_FOLDER, file.absolute().parent.name.lower())
+        if task and file.stem.isdecimal():
+            folds[file] = int(task[1]), int(task[2]), int(file.stem)
     if not folds:
         raise request.wrong_source()
     entries = (e for file, fold in folds.items() for e in _entries(file, episode_name(*fold)))

@@ -1,8 +1,10 @@
 """Find a source's files in the folder that the user named, or somewhere below it."""
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
+
+from pcmamba.progress import log
 
 
 def matching(files: list[Path], pattern: str) -> list[Path]:
@@ -23,3 +25,14 @@ def inside_wrappers(root: Path, files: list[Path], meaningful: Container[str] = 
 def listed_names(file: Path) -> list[str]:
     """The names in a benchmark's list file, one to a line."""
     return file.read_text(encoding="utf-8-sig", errors="replace").split()
+
+
+def some_of(names: Sequence[str], most: int = 3) -> str:
+    """For a message: 'a, b, c and 4 more'."""
+    quoted = ", ".join(names[:most])
+    return f"{quoted} and {len(names) - most} more" if len(names) > most else quoted
+
+
+def mention_left_out(why: str, files: Sequence[Path]) -> None:
+    if files:
+        log.info(f"{why}, so left out: {some_of([file.name for file in files])}.")

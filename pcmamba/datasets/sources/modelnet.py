@@ -1,12 +1,22 @@
-"""ModelNet40 as meshes, as resampled text, or as HDF5."""
+"""ModelNet40 as meshes, as resampled text, as that text's pickled cache, or as HDF5."""
 
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from pcmamba.datasets.conversion import Conversion, Entry, SourceOptions
 from pcmamba.datasets.prepared import Split
 from pcmamba.datasets.sources.locate import listed_names, matching
-from pcmamba.datasets.sources.stacks import hdf5_entries, ply_data_files
+from pcmamba.datasets.sources.pickles import load_arrays
+from pcmamba.datasets.sources.stacks import (
+    check_clouds,
+    cloud_scan,
+    hdf5_entries,
+    ply_data_files,
+    whole_numbers,
+)
 from pcmamba.datasets.splits import PUBLISHED
 from pcmamba.errors import PcmError
 from pcmamba.scans.folders import files_below
@@ -30,6 +40,10 @@ def convert(request: SourceOptions) -> Conversion:
     for train_list in matching(files, "modelnet40_train.txt"):
         if any((train_list.parent / name).is_dir() for name in CLASSES):
             return _conversion(_resampled(train_list.parent), HANDLING)
+    if caches := _caches(files):
+        cached = (entry for half, file in caches.items() for entry in _cached(file, half))
+        total = sum(OFFICIAL[half] for half in caches)
+        return Conversion(cached, total, HANDLING, CLASSES, PUBLISHED, official=OFFICIAL)
     if stacks := ply_data_files(files, with_parts=False):
         rows, total = hdf5_entries(stacks, CLASSES)
         return Conversion(rows, total, HANDLING, CLASSES, PUBLISHED, official=OFFICIAL_HDF5)
@@ -55,6 +69,28 @@ def _resampled(root: Path) -> list[Entry]:
             file = root / label / f"{name}.txt"
             entries.append(Entry(name, str(file), partial(read_scan, file), label, half))
     return entries
+
+
+def _caches(files: list[Path]) -> dict[Split, Path]:
+    found = {half: matching(files, f"modelnet40_{half}_8192pts_fps.dat") for half in HALVES}
+    return {half: each[0] for half, each in found.items() if each}
+
+
+def _cached(file: Path, half: Split) -> Iterator[Entry]:
+    """The file is a pickle of two lists: the clouds, with their normals, and the labels."""
+    with file.open("rb") as opened:
+        try:
+            clouds, labels = load_arrays(opened)
+            shapes = [(np.asarray(c), np.asarray(n)) for c, n in zip(clouds, labels, strict=True)]
+        except MemoryError:
+            raise PcmError(f"{file}: too large for this computer's memory.") from None
+        except Exception as error:  # a damaged pickle can raise nearly anything
+            raise PcmError(f"{file}: not ModelNet40 ({error}). Download it again.") from None
+    for row, (points, label) in enumerate(shapes):
+        name = f"{file}[{row}]"
+        check_clouds(points[None], name)
+        number = whole_numbers(label, (), len(CLASSES), f"{name}: the label")
+        yield Entry(f"{half}/{row}", name, cloud_scan(points, name), CLASSES[int(number)], half)
 
 
 def _conversion(entries: list[Entry], handling: InputHandling) -> Conversion:

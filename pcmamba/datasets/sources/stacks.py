@@ -14,6 +14,7 @@ from pcmamba.errors import PcmError
 from pcmamba.scans.scan import Scan
 
 BLOCK = 512  # clouds read from an HDF5 file at a time
+MOST_CHANNELS = 16
 
 
 def cloud_scan(points: np.ndarray, name: str, parts: np.ndarray | None = None) -> Scan:
@@ -30,6 +31,11 @@ def check_clouds(points: Any, what: str) -> None:
             f"{what} must be numbers of shape (clouds, points, 3), "
             f"not {points.dtype} of shape {points.shape}."
         )
+    if 3 <= points.shape[1] <= MOST_CHANNELS < points.shape[2]:
+        raise PcmError(
+            f"{what} has shape {points.shape}, which looks like (clouds, channels, points). "
+            "Save it as (clouds, points, 3), with .transpose(0, 2, 1)."
+        )
 
 
 def whole_numbers(
@@ -39,17 +45,19 @@ def whole_numbers(
     values = np.asarray(values)
     if values.shape not in (shape, (*shape, 1)):
         raise PcmError(f"{what} must have shape {shape}, not {values.shape}.")
-    if (
-        values.dtype.kind not in "iuf"
-        or not ((values >= least) & (values < limit) & (values == np.floor(values))).all()
-    ):
+    if values.dtype.kind not in "iuf" or not _all_whole(values, least, limit):
         raise PcmError(f"{what} must be whole numbers from 0 to {limit - 1}.")
     return values.reshape(shape).astype(np.int64)
 
 
+def _all_whole(values: np.ndarray, least: int, limit: int) -> bool:
+    in_range = (values >= least) & (values < limit)
+    return bool((in_range & (values == np.floor(values))).all())
+
+
 def check_parts(parts: np.ndarray, offsets: Sequence[int], label: int, name: str) -> None:
     low, high = offsets[label], offsets[label + 1]
-    if not ((parts >= low) & (parts < high) & (parts == np.floor(parts))).all():
+    if not _all_whole(parts, low, high):
         raise PcmError(f"{name}: its category's part labels must run from {low} to {high - 1}.")
 
 
