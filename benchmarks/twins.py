@@ -11,7 +11,6 @@ to a third of its area. That harder case, and a mesh's bare vertices, are counte
 import argparse
 import tempfile
 import time
-from collections import Counter
 from pathlib import Path
 
 import fast_simplification
@@ -21,7 +20,8 @@ from plain_pieces import PlainPiece, plain_pieces, read_figure
 from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 
-from pcmamba.datasets.identity import TWIN_DISTANCE, fingerprints, has_twin, twin_groups
+from pcmamba.datasets.alignment import lie_together
+from pcmamba.datasets.identity import fingerprints, has_twin, twin_groups
 from pcmamba.scans.handling import FRAGMENT_HANDLING
 from pcmamba.scans.model_input import to_model_input
 from pcmamba.scans.pieces import find_pieces
@@ -88,21 +88,24 @@ def measure_finding(pieces: list[PlainPiece], rng: np.random.Generator) -> np.nd
     known, again = fingerprints(np.array(originals)), fingerprints(np.array(copies))
     print(f"A fingerprint takes {500 * (time.process_time() - start) / len(pieces):.1f} ms.")
 
-    groups = twin_groups(np.r_[known, again]).reshape(2, -1)
-    found = groups[0] == groups[1]
-    print(f"Found: {found.sum()} of {len(pieces)}", dict(Counter(hows[found].tolist())))
-    for row in np.flatnonzero(~found):
-        print(f"  missed: {hows[row]}, {len(pieces[row].mesh.faces)} faces")
-    distances = cdist(np.r_[known, again], np.r_[known, again])
+    prints, clouds = np.r_[known, again], [*originals, *copies]
     piece_of = np.tile(np.arange(len(pieces)), 2)
-    others = distances[piece_of[:, None] < piece_of]
-    print(f"False pairs: {(others < TWIN_DISTANCE).sum()} of {len(others):,}")
+    for judge, evidence in ("Fingerprints alone", None), ("With alignment", clouds):
+        groups = twin_groups(prints, evidence)
+        found = groups[: len(pieces)] == groups[len(pieces) :]
+        false = (groups[:, None] == groups) & (piece_of[:, None] < piece_of)
+        print(f"{judge}: {found.sum()} of {len(pieces)} found, {false.sum()} false pairs")
+        for row in np.flatnonzero(~found):
+            print(f"  missed: {hows[row]}, {len(pieces[row].mesh.faces)} faces")
+    others = cdist(prints, prints)[piece_of[:, None] < piece_of]
     own = np.quantile(np.linalg.norm(known - again, axis=1), [0.5, 0.9, 0.99, 1])
     print(f"Distance to the copy (median, 90 %, 99 %, most): {own.round(1)}")
     print(f"Least distances between different pieces: {np.sort(others)[:8].round(1)}")
 
-    mirrored = fingerprints(np.array(originals) * [-1, 1, 1])
-    print(f"Mirror images taken for the piece: {has_twin(mirrored, known).sum()} of {len(pieces)}")
+    mirrors = np.array(originals) * [-1, 1, 1]
+    alike = np.flatnonzero(has_twin(fingerprints(mirrors), known))
+    fitting = sum(lie_together(mirrors[row], originals[row]) for row in alike)
+    print(f"Mirror images taken for the piece: {len(alike)}; with alignment, {fitting}")
     for hard, what in (
         ("halved", "Coarse meshes, halved"),
         ("vertices", "Finer ones' vertices"),

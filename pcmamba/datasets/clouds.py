@@ -107,6 +107,10 @@ def write_clouds(conversion: Conversion, folder: Path) -> Written:
     return written
 
 
+def written_points(folder: Path) -> np.ndarray:
+    return np.load(folder / "points.npy", mmap_mode="r")
+
+
 def _write_header(file: BinaryIO, rows: int, dtype: str, shape: tuple[int, ...]) -> None:
     """numpy pads the header, so that the row count can be filled in afterwards."""
     file.seek(0)

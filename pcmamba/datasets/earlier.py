@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pcmamba.datasets.clouds import Converted
+from pcmamba.datasets.clouds import Converted, written_points
 from pcmamba.datasets.identity import twin_groups
 from pcmamba.datasets.kinds import KINDS, flag
 from pcmamba.datasets.prepared import SET_FILES, SPLITS, SetIndex, Split, open_set
@@ -74,7 +74,9 @@ def _options_of(index: SetIndex) -> dict[str, Any]:
     return options | index.options.model_dump(include=set(taken), exclude_none=True)
 
 
-def earlier_splits(folder: Path, index: SetIndex, rows: Sequence[Converted]) -> list[Split | None]:
+def earlier_splits(
+    folder: Path, index: SetIndex, draft: Path, rows: Sequence[Converted]
+) -> list[Split | None]:
     """For each row, the split of the same piece, else of the same name, else of its statue."""
     samples = index.samples
     by_hash = {sample.hash: sample.split for sample in samples}
@@ -82,22 +84,21 @@ def earlier_splits(folder: Path, index: SetIndex, rows: Sequence[Converted]) -> 
     by_group = {sample.group: sample.split for sample in samples if sample.group}
     return [
         by_hash.get(row.hash) or of_twin or by_id.get(row.id) or by_group.get(row.group)
-        for row, of_twin in zip(rows, _splits_of_twins(folder, index, rows))
+        for row, of_twin in zip(rows, _splits_of_twins(folder, draft, rows))
     ]
 
 
-def _splits_of_twins(
-    folder: Path, index: SetIndex, rows: Sequence[Converted]
-) -> list[Split | None]:
+def _splits_of_twins(folder: Path, draft: Path, rows: Sequence[Converted]) -> list[Split | None]:
     unknown: list[Split | None] = [None] * len(rows)
     if rows[0].figure is not None:  # such pieces go with their figure
         return unknown
     try:
-        known = open_set(folder.absolute()).fingerprints
+        earlier = open_set(folder.absolute())
     except PcmError:  # its arrays are damaged, which is why it is prepared again
         return unknown
-    groups = twin_groups(np.r_[known, [row.fingerprint for row in rows]]).tolist()
+    prints = np.r_[earlier.fingerprints, [row.fingerprint for row in rows]]
+    groups = twin_groups(prints, [*earlier.points, *written_points(draft)]).tolist()
     by_twin: dict[int, Split] = {}
-    for group, sample in zip(groups, index.samples):
+    for group, sample in zip(groups, earlier.index.samples):
         by_twin[group] = min(by_twin.get(group, "test"), sample.split, key=SPLITS.index)
-    return [by_twin.get(group) for group in groups[len(known) :]]
+    return [by_twin.get(group) for group in groups[-len(rows) :]]

@@ -1,9 +1,10 @@
 """A piece's identity is its shape: the search for twins among fingerprints."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from pcmamba.datasets.alignment import lie_together
 from pcmamba.datasets.fingerprint import FINGERPRINT_SIZE, fingerprint, fingerprints
 from pcmamba.scans.sampling import lengths
 
@@ -12,6 +13,8 @@ __all__ = ["FINGERPRINT_SIZE", "fingerprint", "fingerprints", "has_twin", "twin_
 TWIN_DISTANCE = 22.0  # chosen with benchmarks/twins.py
 SEARCHED_AXES = 14
 CANDIDATES = 16  # for each query, so that a thousand copies of one piece cost no more than others
+ATTEMPTS = 3  # alignments that may fail for one cloud, which bounds the work among look-alikes
+IDENTICAL = 0.1  # so close a fingerprint is of the very same points
 QUERIES_AT_ONCE = 4096
 
 
@@ -23,18 +26,35 @@ def has_twin(queries: np.ndarray, known: np.ndarray) -> np.ndarray:
     return found
 
 
-def twin_groups(prints: np.ndarray) -> np.ndarray:
-    """For each fingerprint, the first row of the same piece; its own, if it has no twin."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
+def twin_groups(
+    prints: np.ndarray, clouds: np.ndarray | Sequence[np.ndarray] | None = None
+) -> np.ndarray:
+    """For each fingerprint, the first row of the same piece; its own, if it has no twin.
 
-    if not len(prints):
-        return np.empty(0, np.int64)
-    rows, twins = np.concatenate(list(_twin_pairs(prints, prints)), axis=1)
-    graph = coo_array((np.ones(len(rows)), (rows, twins)), shape=(len(prints), len(prints)))
-    _, groups = connected_components(graph, directed=False)
-    _, firsts = np.unique(groups, return_index=True)
-    return firsts[groups]
+    Where the `clouds` are given, twins must also lie together once they are aligned.
+    """
+    from scipy.cluster.hierarchy import DisjointSet
+
+    pieces = DisjointSet(range(len(prints)))
+    failures = np.zeros(len(prints), np.int64)
+    refuted = set()
+    for rows, twins in _twin_pairs(prints, prints):
+        distances = lengths(prints[rows] - prints[twins])
+        for pair in np.argsort(distances, kind="stable"):
+            row, twin = int(rows[pair]), int(twins[pair])
+            if pieces.connected(row, twin) or failures[row] == ATTEMPTS:
+                continue
+            if (
+                clouds is None
+                or distances[pair] < IDENTICAL
+                or ((twin, row) not in refuted and lie_together(clouds[row], clouds[twin]))
+            ):
+                pieces.merge(row, twin)
+            else:
+                refuted.add((row, twin))
+                failures[row] += 1
+    firsts: dict[int, int] = {}
+    return np.array([firsts.setdefault(pieces[row], row) for row in range(len(prints))], np.int64)
 
 
 def _twin_pairs(queries: np.ndarray, known: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pcmamba.datasets.clouds import Converted
+from pcmamba.datasets.clouds import Converted, written_points
 from pcmamba.datasets.conversion import Conversion
 from pcmamba.datasets.identity import twin_groups
 from pcmamba.datasets.prepared import UNLABELLED, Sample, Split
@@ -31,7 +31,7 @@ def index_samples(
         wholes, figures = _figures(rows)
         np.save(folder / "figures.npy", wholes)
     else:
-        pieces = twin_groups(prints).tolist()
+        pieces = twin_groups(prints, written_points(folder)).tolist()
     groups = [row.group for row in rows]
     if conversion.groups_are_folders:
         groups = _without_single_pieces(groups, pieces)

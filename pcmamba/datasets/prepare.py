@@ -77,7 +77,7 @@ def prepare(
             )
         before: list[Split | None] = [None] * len(rows)
         if earlier and conversion.rules.remembered:
-            before = earlier_splits(folder, earlier, rows)
+            before = earlier_splits(folder, earlier, draft, rows)
         classes = conversion.classes or sorted({row.label for row in rows if row.label})
         index = SetIndex(
             kind=kind,

@@ -134,6 +134,21 @@ class PreparedSet:
             found |= [sample.figure in figures for sample in self.index.samples]
         return found
 
+    def lookalikes(self, rows: np.ndarray) -> np.ndarray:
+        """For each sample, whether it has the fingerprint of one of `rows`, but is another piece.
+
+        `prepare` could tell them apart by their clouds, or by the figures that they were cut from.
+        """
+        samples = self.index.samples
+        if self.stored_fingerprints is None:
+            return np.zeros(len(samples), bool)
+        if self.figures is None:
+            owners = [row if s.twin_of is None else s.twin_of for row, s in enumerate(samples)]
+        else:
+            owners = [sample.figure or 0 for sample in samples]
+        alike = has_twin(self.fingerprints, self.fingerprints[rows])
+        return alike & ~np.isin(owners, np.take(owners, rows))
+
 
 def data_folder(data_dir: str | Path | None = None) -> Path:
     return Path(data_dir or os.environ.get("PCM_DATA") or "data").expanduser()

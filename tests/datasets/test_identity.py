@@ -68,6 +68,19 @@ def test_a_mirror_image_a_neighbour_and_a_shell_are_other_pieces():
     assert twin_groups(prints).tolist() == [0, 1, 2, 3, 0, 0]
 
 
+def test_plain_shapes_of_like_proportions_are_told_apart_by_their_clouds(pcm):
+    Path("scans/pot").mkdir(parents=True)
+    ball = trimesh.creation.icosphere(4)
+    for name, sides in ("a", [1, 1, 1.1]), ("b", [1, 1.04, 1.1]):
+        trimesh.Trimesh(ball.vertices * sides, ball.faces).export(f"scans/pot/{name}.ply")
+    np.save("scans/pot/c.npy", moved(trimesh.load("scans/pot/a.ply").subdivide().vertices))
+    made = pcm("prepare", "folder", "scans", "--json").json
+    assert [each["ids"] for each in made["duplicates"]] == [["pot/a.ply", "pot/c.npy"]]
+    prepared = open_set("folder")
+    assert prepared.among(prepared.shapes_of(np.array([0]))).all()
+    assert prepared.lookalikes(np.array([0])).tolist() == [False, True, False]
+
+
 def test_the_search_finds_what_comparing_every_pair_does():
     rng = np.random.default_rng(0)
     known = rng.normal(size=(5000, FINGERPRINT_SIZE)) * 20

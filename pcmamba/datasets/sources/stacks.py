@@ -19,10 +19,7 @@ MOST_CHANNELS = 16
 
 def cloud_scan(points: np.ndarray, name: str, parts: np.ndarray | None = None) -> Scan:
     """A scan of the finite points in the first three columns."""
-    vertices = points[:, :3].astype(np.float64)
-    finite = np.isfinite(vertices).all(axis=1)
-    labels = None if parts is None else parts[finite]
-    return Scan(vertices[finite], name=name, labels=labels, dropped=int((~finite).sum()))
+    return Scan(points[:, :3].astype(np.float64), name=name, labels=parts).finite()
 
 
 def check_clouds(points: Any, what: str) -> None:
