@@ -241,3 +241,76 @@ def test_vrml_follows_nested_transforms(tmp_path):
     x, y, z = 2 * np.transpose(SQUARE)
     scan = read_scan(tmp_path / "a.wrl")
     assert scan.vertices == pytest.approx(np.c_[1 - y, 3 + x, 3 + z], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        'Inline { url "b.wrl" }',
+        "DEF a Group { } Transform { children [ USE a ] }",
+        "Transform { center 0 0.5 0 }",
+        "Transform { children [ ] translation 1 2 3 }",
+    ],
+)
+def test_vrml_that_would_be_misread_is_refused(tmp_path, more):
+    path = written(tmp_path, "wrl")
+    path.write_text(path.read_text() + more)
+    with pytest.raises(PcmError, match="not read in VRML"):
+        read_scan(path)
+
+
+def test_a_vtk_grid_gives_its_boundary(tmp_path):
+    pytest.importorskip("vtkmodules")
+    (tmp_path / "a.vtk").write_text(
+        "# vtk DataFile Version 3.0\ncorner\nASCII\nDATASET UNSTRUCTURED_GRID\n"
+        "POINTS 4 float\n0 0 0 1 0 0 0 1 0 0 0 1\nCELLS 1 5\n4 0 1 2 3\nCELL_TYPES 1\n10\n"
+        "POINT_DATA 4\nCOLOR_SCALARS rgb 3\n1 0 0 1 0 0 1 0 0 1 0 0\n"
+    )
+    scan = read_scan(tmp_path / "a.vtk")
+    assert area(scan) == pytest.approx(1.5 + 3**0.5 / 2)
+    assert scan.colours.tolist() == [[255, 0, 0]] * 4
+
+
+def test_fbx_takes_colours_from_the_image_beside_it(tmp_path):
+    write_image(tmp_path / "paint.png")
+    text = written(tmp_path, "fbx").read_text()
+    uv = np.array(QUARTER_UV)[BOX.faces % 4]
+    layer = f"""LayerElementUV: 0 {{
+      MappingInformationType: "ByPolygonVertex"
+      ReferenceInformationType: "Direct"
+      UV: *72 {{
+        a: {words(uv, ",")}
+      }}
+    }}
+    Layer: 0 {{
+      LayerElement: {{
+        Type: "LayerElementUV"
+        TypedIndex: 0
+      }}
+      LayerElement: {{
+        Type: "LayerElementMaterial"
+        TypedIndex: 0
+      }}
+    }}
+    LayerElementMaterial: 0 {{
+      MappingInformationType: "AllSame"
+      ReferenceInformationType: "IndexToDirect"
+      Materials: *1 {{
+        a: 0
+      }}
+    }}
+    """
+    paint = """Material: 3, "Material::clay", "" {
+    ShadingModel: "phong"
+  }
+  Texture: 4, "Texture::paint", "" {
+    RelativeFilename: "paint.png"
+  }
+  """
+    links = 'C: "OO",3,2\n  C: "OP",4,3, "DiffuseColor"\n  '
+    for new, before in (layer, "PolygonVertexIndex"), (paint, "Model: 2"), (links, 'C: "OO",1'):
+        text = text.replace(before, new + before)
+    (tmp_path / "a.fbx").write_text(text)
+    scan = read_scan(tmp_path / "a.fbx", textures=True)
+    corner = [BOX.vertices.tolist().index(vertex) for vertex in scan.vertices.tolist()]
+    assert scan.colours.tolist() == [QUARTERS[number % 4] for number in corner]

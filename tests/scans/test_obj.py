@@ -74,8 +74,8 @@ def test_faces_that_are_cut_short_are_noticed(read):
             read(text)
 
 
-def test_a_few_vertices_may_be_unused(read):
-    assert len(read(TRIANGLE + "v 5 5 5\nf 1 2 3\n").vertices) == 4
+def test_a_cloud_may_have_a_stray_face(read):
+    assert len(read(100 * TRIANGLE + "f 1 2 3\n").vertices) == 300
 
 
 @fuzz(100, edits=byte_edits)

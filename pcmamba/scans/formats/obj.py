@@ -16,6 +16,7 @@ from pcmamba.scans.scan import Scan
 # The share of vertices that no face uses, above which the file has lost faces.
 UNUSED_AFTER_BROKEN_LINE = 0.01
 UNUSED_AT_MOST = 0.5
+STRAY_FACES = 32  # with fewer, the vertices stand as a cloud
 
 
 def read_obj(source: Source) -> Scan:
@@ -88,7 +89,7 @@ def _check_whole(text: bytes, vertices: int, faces: np.ndarray) -> None:
     sign = f"no face uses {unused:,} of its {vertices:,} vertices"
     if broken_line and unused > UNUSED_AFTER_BROKEN_LINE * vertices:
         raise cut_short(f"it ends in mid-line and {sign}")
-    if unused > UNUSED_AT_MOST * vertices:
+    if unused > UNUSED_AT_MOST * vertices and len(faces) >= STRAY_FACES:
         raise PcmError(
             f"incomplete: it seems cut short, as {sign}. Copy it again or, if it was cropped, "
             "export it without the unreferenced vertices."

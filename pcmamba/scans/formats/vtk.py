@@ -1,5 +1,6 @@
 """VTK's own formats, and VRML 2, through the VTK library."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,14 @@ from pcmamba.scans.formats.isolation import isolated
 from pcmamba.scans.formats.polygons import fans, strips
 from pcmamba.scans.formats.source import Source
 from pcmamba.scans.scan import Scan
+
+# What VTK's importer leaves out or puts in the wrong place, without a word.
+UNREAD_VRML = {
+    "other files": rb"Inline\s*\{",
+    "a shape twice": rb"(?:[][}]|children)\s*USE\s",
+    "a centre of rotation": rb"center\s[-+0., \t]*[1-9]",
+    "a transform that follows its shapes": rb"\]\s*(?:translation|rotation|scale)\s",
+}
 
 
 def read_with_vtk(source: Source) -> Scan:
@@ -69,6 +78,9 @@ def _vrml_surfaces(path: Path) -> list[tuple[Any, np.ndarray]]:
         raise PcmError("only version 2 of VRML is read. Export it as PLY or OBJ.")
     if text.count(b"{") > text.count(b"}"):  # VTK would keep the shapes before the cut
         raise cut_short("a brace is not closed")
+    for feature, pattern in UNREAD_VRML.items():
+        if re.search(pattern, text):
+            raise PcmError(f"uses {feature}, which is not read in VRML. Export it as PLY or OBJ.")
     importer = vtkVRMLImporter()
     importer.SetFileName(str(path))
     importer.Update()
