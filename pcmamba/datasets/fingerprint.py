@@ -14,6 +14,9 @@ import numpy as np
 import torch
 
 from pcmamba import ops
+from pcmamba.ops.cpu.kernel import Kernel
+from pcmamba.ops.devices import one_thread
+from pcmamba.scans.kernels import local_planes
 from pcmamba.scans.sampling import lengths
 
 FINGERPRINT_SIZE = 59
@@ -27,9 +30,10 @@ TINY = 1e-9
 
 def fingerprint(cloud: np.ndarray) -> np.ndarray:
     """(FINGERPRINT_SIZE,) float32, from (points, 3) in farthest-point order."""
-    points = np.array(cloud[:POINTS], np.float32)
-    spokes = _spokes(points)
-    weights = _area_weights(spokes)
+    points = np.array(cloud[:POINTS], np.float64)
+    batch = torch.from_numpy(points)[None]
+    neighbours = ops.nearest_neighbours(batch, batch, min(NEIGHBOURS, len(points)))[0].numpy()
+    weights = _area_weights(points, neighbours)
     centred = _unit_size(points - weights @ points, weights)
     variances, axes = np.linalg.eigh((centred.T * weights) @ centred)
     stretch = (axes / np.sqrt(variances + THINNEST)) @ axes.T
@@ -46,7 +50,7 @@ def fingerprint(cloud: np.ndarray) -> np.ndarray:
 
     numbers = [
         np.sqrt(np.abs(variances[:2])) / 0.002,
-        _roughness(spokes) / 0.005,
+        _roughness(points, neighbours) / 0.005,
         profiles.sum(1) / [0.001, 0.001, 0.001, 0.004],
     ]
     for degree in DEGREES:
@@ -62,56 +66,73 @@ def fingerprints(clouds: np.ndarray) -> np.ndarray:
     return np.array(rows, np.float32).reshape(-1, FINGERPRINT_SIZE)
 
 
-def _spokes(points: np.ndarray) -> np.ndarray:
-    """(points, NEIGHBOURS, 3): the way from each point to itself and to its nearest others."""
-    batch = torch.from_numpy(points)[None]
-    neighbours = ops.nearest_neighbours(batch, batch, min(NEIGHBOURS, len(points)))[0].numpy()
-    return points.take(neighbours, axis=0) - points[:, None]
-
-
-def _area_weights(spokes: np.ndarray) -> np.ndarray:
+def _area_weights(points: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
     """Each point's share of the surface, which evens out the luck of the draw."""
-    squared = np.einsum("ijk,ijk->ij", spokes, spokes)
-    spacing = squared[:, :2].sum(1).mean() or squared.mean() or 1.0  # points may be repeated
-    weights = 1 / np.exp(-squared / (2 * spacing)).sum(1, dtype=np.float64)
+    squared = np.empty(neighbours.shape, np.float32)
+    with one_thread():
+        _square_distances(points, neighbours, squared)
+    spacing = squared[:, :2].sum() / len(points) or squared.mean() or 1.0  # points may be repeated
+    weights = 1 / (np.exp(squared / (-2 * spacing)) @ np.ones(squared.shape[1]))
     return weights / weights.sum()
+
+
+@Kernel
+def _square_distances(points: np.ndarray, neighbours: np.ndarray, squared: np.ndarray) -> None:
+    for row in range(len(points)):
+        for rank in range(neighbours.shape[1]):
+            other = neighbours[row, rank]
+            total = 0.0
+            for axis in range(3):
+                total += (points[other, axis] - points[row, axis]) ** 2
+            squared[row, rank] = total
 
 
 def _unit_size(centred: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return centred / (np.sqrt(weights @ lengths(centred) ** 2) or 1.0)
 
 
-def _roughness(spokes: np.ndarray) -> np.ndarray:
+def _roughness(points: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
     """How far from flat the smoother and the rougher half are: one wall, or two close ones."""
-    near = spokes[:256, :12].astype(np.float64)
-    near -= near.mean(1, keepdims=True)
-    variances = np.abs(np.linalg.eigvalsh(near.transpose(0, 2, 1) @ near))
-    shares = np.sort(np.sqrt(variances[:, 0] / (variances.sum(1) + TINY**2)))
+    _, spreads = local_planes(points, neighbours[:256, :12])
+    shares = np.sort(np.sqrt(np.abs(spreads[:, 0])))
     half = len(shares) // 2
     return np.array([shares[: half + 1].mean(), shares[half:].mean()])
 
 
 def _expansion(profiles: np.ndarray, directions: np.ndarray) -> dict[int, np.ndarray]:
-    """For each degree l, (profiles, 2 l + 1): the coefficients of the orders m = -l ... l.
-
-    The harmonics come from the Legendre recurrence, which is ten times as quick as scipy's.
-    """
-    x, y, z = directions.T
+    """For each degree l, (profiles, 2 l + 1): the coefficients of the orders m = -l ... l."""
     last = DEGREES[-1]
-    table = np.zeros((last + 1, len(profiles), 2 * last + 1), complex)
-    weighted = profiles.astype(complex)
-    for m in range(last + 1):
-        if m:
-            weighted *= -np.sqrt(1 + 0.5 / m) * (x + 1j * y)
-        legendre = np.zeros((last + 1, len(z)))  # by degree; zero below m
-        legendre[m] = 1
-        for degree in range(m + 1, last + 1):
+    harmonics = np.zeros((2, last + 1, last + 1, len(directions)))
+    with one_thread():
+        _fill_harmonics(np.ascontiguousarray(directions.T), harmonics)
+    sums = harmonics.reshape(-1, len(directions)) @ profiles.T
+    real, imaginary = sums.reshape(2, last + 1, last + 1, -1)
+    upper = (real + 1j * imaginary).transpose(0, 2, 1)  # (l, profiles, m) for m from 0
+    lower = upper.conj() * (-1) ** np.arange(last + 1)
+    table = np.concatenate([lower[..., :0:-1], upper], axis=2)
+    return {degree: table[degree, :, last - degree : last + degree + 1] for degree in DEGREES}
+
+
+@Kernel
+def _fill_harmonics(directions: np.ndarray, out: np.ndarray) -> None:
+    """(real or imaginary, l, m, points), by the Legendre recurrence; scipy's takes too long."""
+    x, y, z = directions[0], directions[1], directions[2]
+    for m in range(out.shape[2]):
+        factor = -np.sqrt(1 + 0.5 / max(m, 1))
+        for i in range(len(x)):
+            if m == 0:
+                out[0, 0, 0, i], out[1, 0, 0, i] = 1.0, 0.0
+            else:
+                real, imaginary = out[0, m - 1, m - 1, i], out[1, m - 1, m - 1, i]
+                out[0, m, m, i] = factor * (real * x[i] - imaginary * y[i])
+                out[1, m, m, i] = factor * (real * y[i] + imaginary * x[i])
+        for degree in range(m + 1, out.shape[1]):
             rise = np.sqrt((4 * degree**2 - 1) / (degree**2 - m**2))
             fall = np.sqrt(((degree - 1) ** 2 - m**2) / (4 * (degree - 1) ** 2 - 1))
-            legendre[degree] = rise * (z * legendre[degree - 1] - fall * legendre[degree - 2])
-        table[:, :, last + m] = legendre @ weighted.T
-        table[:, :, last - m] = (-1) ** m * table[:, :, last + m].conj()
-    return {degree: table[degree, :, last - degree : last + degree + 1] for degree in DEGREES}
+            for part in range(2):
+                above, before = out[part, degree - 1, m], out[part, max(degree - 2, 0), m]
+                for i in range(len(x)):
+                    out[part, degree, m, i] = rise * (z[i] * above[i] - fall * before[i])
 
 
 def _handedness(coefficients: np.ndarray, polar: np.ndarray) -> np.ndarray:

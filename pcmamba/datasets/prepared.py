@@ -119,12 +119,14 @@ class PreparedSet:
         return self.stored_fingerprints
 
     def shapes_of(self, rows: np.ndarray) -> np.ndarray:
-        """Fingerprints of what a model sees in `rows`: the pieces, and their whole figures."""
-        pieces = self.fingerprints[rows]
+        """Fingerprints of what a model sees in `rows`: the pieces, or the figures they are from.
+
+        A figure stands for all its pieces. Among their great number, chance would find a twin for
+        many a plain sherd, and they would outweigh the weights in a model file.
+        """
         if self.figures is None:
-            return pieces
-        figures = {self.index.samples[row].figure for row in rows}
-        return np.r_[pieces, self.figures[sorted(each for each in figures if each is not None)]]
+            return self.fingerprints[rows]
+        return self.figures[sorted({self.index.samples[row].figure or 0 for row in rows})]
 
     def among(self, shapes: np.ndarray) -> np.ndarray:
         """For each sample, whether it or its whole figure has a twin among `shapes`."""
