@@ -72,7 +72,7 @@ def _area_weights(points: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
     with one_thread():
         _square_distances(points, neighbours, squared)
     spacing = squared[:, :2].sum() / len(points) or squared.mean() or 1.0  # points may be repeated
-    weights = 1 / (np.exp(squared / (-2 * spacing)) @ np.ones(squared.shape[1]))
+    weights = 1 / (np.exp(squared / (-2 * spacing)) @ np.ones(neighbours.shape[1]))
     return weights / weights.sum()
 
 

@@ -130,12 +130,12 @@ def test_bad_files_are_named_and_the_rest_are_written(pcm, write_scans, cloud):
     whole = trimesh.PointCloud(cloud(9)).export(file_type="ply")
     (scans / "leg/cut.ply").write_bytes(whole[:-200])
     (scans / "head").mkdir()
-    for name in "head/empty.ply", "arm/photo.jpg", "arm/._0.xyz", "README.txt":
+    for name in "head/empty.ply", "head/cad.step", "arm/photo.jpg", "arm/._0.xyz", "README.txt":
         (scans / name).touch()
     result = pcm("prepare", "terracotta", "scans", "--json")
     causes = {Path(each["file"]).name: each["error"] for each in result.json["skipped"]}
     assert result.status == 1
-    assert causes.keys() == {"cut.ply", "empty.ply", "loose.xyz"}
+    assert causes.keys() == {"cad.step", "cut.ply", "empty.ply", "loose.xyz"}
     assert causes["empty.ply"].startswith("the file is empty")
     assert all(name in result.err for name in [*causes, "photo.jpg"])
     assert result.json["classes"] == ["arm", "leg"]

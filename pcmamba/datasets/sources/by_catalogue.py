@@ -5,7 +5,7 @@ from pathlib import Path
 from pcmamba.datasets.conversion import Skipped, SourceOptions
 from pcmamba.datasets.sources.catalogue import Catalogue, Listing, catalogue_in, no_headings
 from pcmamba.datasets.sources.headings import Chosen
-from pcmamba.datasets.sources.labelled import Labelled, is_text
+from pcmamba.datasets.sources.labelled import Labelled, holds_shape, is_text
 from pcmamba.datasets.sources.locate import inside_wrappers, mention_left_out
 from pcmamba.datasets.sources.scan_finder import ScanFinder
 from pcmamba.datasets.sources.tables import TABLE_SUFFIXES, Table, read_tables
@@ -13,7 +13,6 @@ from pcmamba.errors import PcmError
 from pcmamba.progress import log
 from pcmamba.scans.documents import is_document
 from pcmamba.scans.own_files import is_untouched_csv
-from pcmamba.scans.read import is_scan
 
 TICK = "Add a column `checked`, and put an x in each row whose label is right"
 OR_MOVE = "to label the scans by their folders, move it away."
@@ -93,7 +92,7 @@ def _found(file: Path, chosen: Chosen, encoding: str, files: list[Path]) -> Cata
 
 def _scans(files: list[Path], catalogue: Path) -> list[Path]:
     inside = (file for file in files if file.is_relative_to(catalogue.parent))
-    return [file for file in inside if is_scan(file) and file != catalogue]
+    return [file for file in inside if holds_shape(file) and file != catalogue]
 
 
 def _names_scans(tables: list[Table], finder: ScanFinder) -> bool:

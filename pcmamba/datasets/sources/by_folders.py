@@ -4,16 +4,15 @@ from pathlib import Path
 
 from pcmamba.datasets.conversion import Skipped
 from pcmamba.datasets.prepared import Split
-from pcmamba.datasets.sources.labelled import Labelled, is_text
+from pcmamba.datasets.sources.labelled import Labelled, holds_shape, is_text
 from pcmamba.datasets.sources.locate import inside_wrappers, mention_left_out
 from pcmamba.datasets.sources.names import BODY_PARTS, SPLIT_NAMES, split_named
 from pcmamba.errors import PcmError
-from pcmamba.scans.read import is_scan
 
 
 def above_classes(root: Path, files: list[Path]) -> Path:
     """The folder that holds the class folders, which may lie inside the one that was named."""
-    scans = [file for file in files if is_scan(file)]
+    scans = [file for file in files if holds_shape(file)]
     scans = [scan for scan in scans if scan.parent != root or not is_text(scan)]
     inner = inside_wrappers(root, scans, BODY_PARTS.keys() | SPLIT_NAMES.keys())
     is_a_class = inner != root and all(scan.parent == inner for scan in scans)
@@ -24,7 +23,7 @@ def labelled_by_folders(root: Path, files: list[Path]) -> tuple[list[Labelled], 
     found, skipped, others = [], [], []
     by_depth: dict[int, Path] = {}
     for file in files:
-        if not file.is_relative_to(root) or not is_scan(file):
+        if not file.is_relative_to(root) or not holds_shape(file):
             others.append(file)
             continue
         folders, split = _without_split(list(file.relative_to(root).parent.parts))
