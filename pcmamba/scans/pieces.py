@@ -101,8 +101,8 @@ def _is_clean(glance: Survey) -> bool:
         if values.min() < sampled.min() - margin or values.max() > sampled.max() + margin:
             return False
     plane = largest_plane(glance, everything)
-    # What lies on a very large table may escape a glance.
-    return not plane or (plane.share < 0.7 and not support_in(plane, glance.points))
+    # A glance may miss what lies on a large plane, so only a small one is judged by it.
+    return not plane or (plane.share < 0.25 and not support_in(plane, glance.points, least_bare=0.1))
 
 
 def _close_look(scan: Scan) -> Survey:

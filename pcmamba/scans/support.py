@@ -1,10 +1,10 @@
 """Find the table, tray or turntable that pieces lie on.
 
 It is a true plane, thin, with things on one side that leave much of it bare. A flat sherd has
-nothing on it, a relief's ground is no true plane, and a mount is covered by what it carries.
+nothing on it, a relief's ground is no true plane, and a mount is small for what it carries.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,22 +12,22 @@ from pcmamba.scans.frame import principal_axes
 from pcmamba.scans.sampling import lengths
 from pcmamba.scans.survey import Survey
 
-SEEDS = 64
+GUESSES = 128  # planes tried of each kind
+VOTERS = 512  # points that choose among them
 LEAST_SHARE = 0.08  # of the points
-ALIGNED = np.cos(np.radians(25))
 # These are shares of the plane's width.
-NEAR_PLANE = 0.01
 LEAST_TOLERANCE = 0.002
 MOST_TOLERANCE = 0.02
 THICKEST = 0.25
+RIM_STEP = 0.025
+WIDEST_RIM = 0.15  # a wider one is the far side of a solid piece
+PLINTH = 0.08  # a block this thick may be a mount
 # These are shares of the area inside the plane's outline.
-LEAST_BARE = 0.4
+LEAST_BARE = 0.3
 MOST_MISSING = 0.25
-
-INSIDE = 0.96  # of the way to the outline; a rim lies beyond
 MOST_OVERHANG = 0.2  # of what lies on the plane
-SECTORS = 180
-ANGLES = (np.arange(SECTORS) + 0.5) * (2 * np.pi / SECTORS) - np.pi
+SECTORS = 16  # a rim is seen in nearly all of them
+ANGLES = np.linspace(0, 2 * np.pi, 48, endpoint=False)
 
 
 @dataclass(frozen=True)
@@ -42,62 +42,67 @@ class Plane:
         return (points - self.centre) @ self.axes
 
 
-@dataclass(frozen=True)
 class Outline:
-    """A convex outline in a plane, as its distance from a middle point in each direction."""
+    """The convex outline of points in a plane."""
 
-    middle: np.ndarray
-    radii: np.ndarray  # (SECTORS,)
+    def __init__(self, local: np.ndarray) -> None:
+        flat = local[:: 1 + len(local) // 20_000, :2]
+        corners = flat[(np.c_[np.cos(ANGLES), np.sin(ANGLES)] @ flat.T).argmax(1)]
+        edges = np.roll(corners, -1, axis=0) - corners
+        real = lengths(edges) > 0
+        self.inwards = edges[real, ::-1] * (-1, 1) / lengths(edges[real])[:, None]
+        self.offsets = (self.inwards * corners[real]).sum(1)
+        self.low, self.high = corners.min(0), corners.max(0)
+        radii = lengths(corners - (self.low + self.high) / 2)
+        self.is_round = real.mean() > 0.6 and radii.max() < 1.15 * radii.min()
 
-    @classmethod
-    def around(cls, flat: np.ndarray) -> "Outline":
-        flat = flat[:: 1 + len(flat) // 10_000, :2]
-        middle = (flat.min(0) + flat.max(0)) / 2
-        tangents = ((flat - middle) @ np.stack([np.cos(ANGLES), np.sin(ANGLES)])).max(0)
-        cosines = np.maximum(np.cos(ANGLES[:, None] - ANGLES), 1e-9)
-        return cls(middle, (np.maximum(tangents, 1e-30) / cosines).min(1))
+    def inset(self, local: np.ndarray) -> np.ndarray:
+        """How far inside each point is; negative outside."""
+        distances = self.inwards @ local[:, :2].T - self.offsets[:, None]
+        return distances.min(0, initial=np.inf)
 
-    def polar(self, local: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each point's sector, and how far out it is: 1 on the outline."""
-        x, y = local[:, 0] - self.middle[0], local[:, 1] - self.middle[1]
-        sectors = ((np.arctan2(y, x) + np.pi) * (SECTORS / (2 * np.pi))).astype(int) % SECTORS
-        return sectors, np.sqrt(x * x + y * y) / self.radii[sectors]
+    def sectors(self, local: np.ndarray) -> np.ndarray:
+        x, y = ((local[:, :2] - self.low) / (self.high - self.low) - 0.5).T
+        return ((np.arctan2(y, x) / (2 * np.pi) + 0.5) * SECTORS).astype(int) % SECTORS
 
 
 @dataclass(frozen=True)
 class Support:
     plane: Plane  # its top, with the normal pointing up
     outline: Outline
-    rim: float  # the height of a tray's rim, else 0
+    rim_height: float = 0  # of a tray
+    rim_width: float = 0
 
     @property
     def name(self) -> str:
-        if self.rim:
+        if self.rim_height:
             return "tray"
-        is_round = self.outline.radii.max() < 1.15 * self.outline.radii.min()
-        return "turntable" if is_round else "table"
+        return "turntable" if self.outline.is_round else "table"
 
     def holds(self, points: np.ndarray) -> np.ndarray:
         """A mask of the points that belong to it, or lie below it."""
         local = self.plane.local(points)
         own = local[:, 2] <= self.plane.tolerance
-        low = np.flatnonzero(~own & (local[:, 2] <= self.rim))
-        own[low] = self.outline.polar(local[low])[1] > INSIDE
+        low = np.flatnonzero(~own & (local[:, 2] <= self.rim_height))
+        own[low] = self.outline.inset(local[low]) < self.rim_width
         return own
 
 
 def largest_plane(survey: Survey, kept: np.ndarray) -> Plane | None:
-    """The plane that most `kept` points lie in. A coarse survey's normals feel noise the least."""
-    points, normals = survey.points[kept], survey.normals[kept]
+    """The plane that most `kept` points lie in, if any is true enough to be a table."""
+    points = survey.points[kept]
     points = points - (origin := points.mean(0))
-    tolerance = 2 * NEAR_PLANE * np.sqrt(np.mean(lengths(points) ** 2))
-    seeds = np.linspace(0, len(points) - 1, SEEDS).astype(int)
-    heights = normals[seeds] @ points.T - (normals[seeds] * points[seeds]).sum(1, keepdims=True)
-    near = np.abs(heights) < tolerance
-    best = near.sum(1).argmax()
-    own = near[best] & (np.abs(normals @ normals[seeds[best]]) > ALIGNED)
+    # Neighbours show a small plane; three points far apart show a noisy one, or a thin slab's face.
+    a, b, c = np.random.default_rng(0).integers(len(points), size=(3, GUESSES))
+    across = np.cross(points[b] - points[a], points[c] - points[a])
+    normals = np.r_[survey.normals[kept][a], across / lengths(across)[:, None]]
+    offsets = (normals * points[np.r_[a, a]]).sum(1)
+    near = 0.007 * np.sqrt(np.mean(lengths(points) ** 2))
+    heights = normals @ points[:: 1 + len(points) // (VOTERS + 1)].T - offsets[:, None]
+    best = np.count_nonzero(np.abs(heights) < near, axis=1).argmax()
+    own = np.abs(points @ normals[best] - offsets[best]) < near
     for _ in range(5):
-        if own.mean() < LEAST_SHARE / 2 or own.sum() < 10:
+        if own.sum() < max(10, LEAST_SHARE / 2 * len(own)):
             return None
         centre = points[own].mean(0)
         axes = principal_axes(points[own] - centre)
@@ -105,74 +110,90 @@ def largest_plane(survey: Survey, kept: np.ndarray) -> Plane | None:
         width = float(np.ptp(local[own, 1]))
         noise = 1.5 * np.median(np.abs(local[own, 2]))  # a standard deviation
         tolerance = max(3.5 * noise, LEAST_TOLERANCE * width)
-        own = (np.abs(local[:, 2]) < tolerance) & (np.abs(normals @ axes[:, 2]) > ALIGNED)
-    if own.mean() < LEAST_SHARE or tolerance > MOST_TOLERANCE * width:
-        return None
-    return Plane(origin + centre, axes, tolerance, width, own.mean())
+        if not 0 < tolerance <= MOST_TOLERANCE * width:  # on a curved surface it only grows
+            return None
+        own = np.abs(local[:, 2]) < tolerance
+    share = float(own.mean())
+    return Plane(origin + centre, axes, tolerance, width, share) if share > LEAST_SHARE else None
 
 
-def support_in(plane: Plane, points: np.ndarray) -> Support | None:
+def support_in(plane: Plane, points: np.ndarray, least_bare: float = LEAST_BARE) -> Support | None:
     """The support that `plane` is the top or the underside of, if it is one."""
     sides = [_top(plane, points, up) for up in (1, -1)]
-    plane, outline, local = max(sides, key=lambda side: _carried(*side).sum())
-    heights, (sectors, out) = local[:, 2], outline.polar(local)
-    carried = _carried(plane, outline, local)
-    if not carried.any() or np.quantile(heights[carried], 0.95) < 3 * plane.tolerance:
+    support = max(sides, key=lambda side: np.count_nonzero(_carried(side, points)))
+    support = _with_rim(support, points)
+    if support.rim_width > WIDEST_RIM * plane.width or support.rim_height > plane.width / 2:
+        return None
+    local, carried = support.plane.local(points), _carried(support, points)
+    overhang = np.count_nonzero(~support.holds(points) & ~carried)
+    if not carried.any() or overhang > MOST_OVERHANG * carried.sum():
         return None
 
-    below = heights[(heights < -plane.tolerance) & (out < 1.5)]
-    if len(below) > len(points) / 10 and -np.quantile(below, 0.1) > THICKEST * plane.width:
-        return None
-    outside = (heights > plane.tolerance) & (out > INSIDE)
-    rim = _rim_height(sectors[outside], heights[outside])
-    if rim > 2 * THICKEST * plane.width:
-        return None
-    if (outside & (heights > rim)).sum() > MOST_OVERHANG * carried.sum():
-        return None
-    bare, missing = _cover(outline, local[np.abs(heights) < plane.tolerance], local[carried])
-    return Support(plane, outline, rim) if bare > LEAST_BARE and missing < MOST_MISSING else None
+    load, face = local[carried], local[np.abs(local[:, 2]) <= plane.tolerance]
+    height = np.quantile(load[:, 2], 0.95)
+    thickness = -np.quantile(local[support.outline.inset(local) > -plane.tolerance, 2], 0.05)
+    if thickness > THICKEST * plane.width or height < max(2.5 * plane.tolerance, thickness / 4):
+        return None  # a solid piece with a flat side, and at most a bump on that
+    is_block = thickness > PLINTH * plane.width and not support.outline.is_round
+    fills = np.ptp(load[:, 0]) > 0.85 * np.ptp(face[:, 0])
+    if height > (0.8 if is_block else 1.5) * plane.width or (is_block and fills):
+        return None  # a mount, which is made to measure
+    bare, missing = _cover(support.outline, face, load)
+    return support if bare > least_bare and missing < MOST_MISSING else None
 
 
-def _top(plane: Plane, points: np.ndarray, up: int) -> tuple[Plane, Outline, np.ndarray]:
-    """A slab's face on one side, its outline, and `points` as seen from it."""
-    local = plane.local(points) * (1, 1, up)
-    heights = np.sort(local[:, 2])
-    ends = [np.searchsorted(heights, heights + side * plane.tolerance) for side in (-1, 1)]
-    counts = ends[1] - ends[0]
+def _top(plane: Plane, points: np.ndarray, up: int) -> Support:
+    """A slab's outermost face on one side."""
+    plane = replace(plane, axes=plane.axes * (1, 1, up))
+    heights = np.sort(plane.local(points)[:, 2])
+    low, high = (np.searchsorted(heights, heights + side * plane.tolerance) for side in (-1, 1))
     own = np.count_nonzero(np.abs(heights) < plane.tolerance)
-    levels = heights[(counts > 0.6 * own) & (heights < THICKEST * plane.width)]
-    level = 0.0
+    levels = heights[(high - low > 0.6 * own) & (heights < THICKEST * plane.width)]
     if levels.max(initial=0) > 2 * plane.tolerance:
-        level = float(np.median(levels[levels > levels[-1] - 2 * plane.tolerance]))
-    local[:, 2] -= level
-    axes = plane.axes * (1, 1, up)
-    top = Plane(plane.centre + level * axes[:, 2], axes, plane.tolerance, plane.width, plane.share)
-    face = np.abs(local[:, 2]) <= max(plane.tolerance, np.abs(local[:, 2]).min())
-    return top, Outline.around(local[face]), local
+        level = np.median(levels[levels > levels[-1] - 2 * plane.tolerance])
+        plane = replace(plane, centre=plane.centre + level * plane.axes[:, 2])
+    local = plane.local(points)
+    distances = np.abs(local[:, 2])
+    return Support(plane, Outline(local[distances <= max(plane.tolerance, distances.min())]))
 
 
-def _carried(plane: Plane, outline: Outline, local: np.ndarray) -> np.ndarray:
-    return (local[:, 2] > plane.tolerance) & (outline.polar(local)[1] < INSIDE)
+def _carried(support: Support, points: np.ndarray) -> np.ndarray:
+    local = support.plane.local(points)
+    above = local[:, 2] > support.plane.tolerance
+    return above & (support.outline.inset(local) > support.rim_width)
 
 
-def _rim_height(sectors: np.ndarray, heights: np.ndarray) -> float:
-    """A little more than the height of a wall that runs nearly all the way round, else 0."""
-    highest = np.zeros(SECTORS // 10)
-    np.maximum.at(highest, sectors // 10, heights)
-    return 1.3 * float(np.median(highest)) if np.mean(highest > 0) > 0.75 else 0.0
+def _with_rim(support: Support, points: np.ndarray) -> Support:
+    """A rim reaches inwards for as long as something stands nearly all the way round."""
+    local = support.plane.local(points)
+    local = local[local[:, 2] > support.plane.tolerance]
+    insets, sectors = support.outline.inset(local), support.outline.sectors(local)
+    step = RIM_STEP * support.plane.width
+    highest = np.zeros(SECTORS)
+    np.maximum.at(highest, sectors[insets < step], local[insets < step, 2])
+    if np.mean(highest > 0) <= 0.75:
+        return support
+    height, width = 1.3 * float(np.median(highest)), step
+    for start in step * np.arange(1, WIDEST_RIM / RIM_STEP + 1):
+        band = (start <= insets) & (insets < start + step) & (local[:, 2] < height)
+        if len(np.unique(sectors[band])) > 0.6 * SECTORS:
+            width = start + step
+        elif start > 2 * width:  # a thick rim's top may have been missed, but not this much
+            break
+    return replace(support, rim_height=height, rim_width=width + step / 2)
 
 
 def _cover(outline: Outline, face: np.ndarray, carried: np.ndarray) -> tuple[float, float]:
     """The shares of the outline where the plane lies bare, and where there is nothing at all."""
-    low, high = face[:, :2].min(0), face[:, :2].max(0)
-    side = int(np.clip(np.sqrt(len(face) / 6), 4, 48))
-    step = np.maximum(high - low, 1e-30) / side
-    middles = low + (np.indices((side, side)).reshape(2, -1).T + 0.5) * step
-    inside = outline.polar(middles)[1] < 1
+    side = int(np.clip(np.sqrt(len(face) / 5), 4, 48))
+    step = np.maximum(outline.high - outline.low, 1e-30) / side
+    middles = outline.low + (np.indices((side, side)).reshape(2, -1).T + 0.5) * step
+    inside = outline.inset(middles) > 0
 
     def occupied(local: np.ndarray) -> np.ndarray:
-        column, row = np.clip((local[:, :2] - low) / step, 0, side - 1).astype(int).T
+        column, row = np.clip((local[:, :2] - outline.low) / step, 0, side - 1).astype(int).T
         return np.bincount(column * side + row, minlength=side * side)[inside] > 0
 
     seen, shaded = occupied(face), occupied(carried)
-    return float(np.mean(seen & ~shaded)), float(np.mean(~seen & ~shaded))
+    cells = max(len(seen), 1)
+    return np.count_nonzero(seen & ~shaded) / cells, np.count_nonzero(~seen & ~shaded) / cells
