@@ -1,13 +1,11 @@
 """`pcm classify`."""
 
-from os.path import realpath
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
 from pcmamba.cli import options
-from pcmamba.errors import UsageError
 from pcmamba.report import console
 
 EXAMPLE = "pcm classify ./scans --csv results.csv --report results.html"
@@ -42,64 +40,44 @@ def command(
         Path | None,
         Option(
             metavar="FOLDER",
-            help="For a part model: where the labelled copies go.",
-            show_default="./parts",
+            help="Write each piece there as a PLY; or, from a part model, each labelled copy.",
+            show_default="./parts for a part model",
         ),
     ] = None,
     device: options.Device = None,
     backend: options.Backend = None,
     as_json: options.Json = False,
 ) -> None:
-    """Say what each scan is, and how sure that is; or label its parts."""
-    from pcmamba.inference.classifier import load
-    from pcmamba.inference.files import CSV_START, list_files
-    from pcmamba.report import outputs, results, sheet, spreadsheet, viewer
-    from pcmamba.report.render import colours_of
+    """Say what each piece in the scans is, and how sure that is; or label its parts."""
+    from pcmamba.api.classify import Batch
+    from pcmamba.report import results
 
-    if csv and report and realpath(csv) == realpath(report):
-        raise UsageError(f"--csv and --report both name {csv}. Give each its own file.")
-    if csv:
-        outputs.check_file("--csv", csv, CSV_START)
-    if report:
-        outputs.check_file("--report", report, sheet.SHEET_START)
-    if view:
-        viewer.require_viewer()
-    written = [path for path in (csv, report) if path]
-    if own := set(map(realpath, written)):  # `*` names them too, the second time
-        paths = [file for file in list_files(paths) if realpath(file) not in own] or paths
+    batch = Batch(paths, model, csv, report, view, up, category, out, device, backend)
+    console.notice(f"Using {results.describe_model(batch.classifier)}.")
+    interrupted = False
+    try:
+        batch.run(results.tell)
+    except KeyboardInterrupt:
+        interrupted = True
 
-    classifier = load(model, device, up=up, backend=backend)
-    labels_parts = classifier.card.task == "parts"
-    if labels_parts and written:
-        raise UsageError("--csv and --report are for classes, and this model labels parts.")
-    if not labels_parts and (category or out):
-        raise UsageError("--category and --out are for a model that labels parts. Try --csv FILE.")
-    if labels_parts:
-        outputs.check_folder("--out", out := out or Path("parts"))
-        pending = classifier.label_files(paths, out, category, colours_of)
-    else:
-        pending = classifier.classify_files(paths, sheet.draw_piece if report else None)
-    console.notice(f"Using {results.describe_model(classifier)}.")
-    rows = results.gather(pending)
-    done = [row for row in rows if not row.error]
-
+    rows, labels_parts = batch.rows, batch.labels_parts
+    failed = sum(bool(row.error) for row in rows)
     if as_json:
         console.print_json([dict(row) for row in rows])
-    else:
+    elif rows:
         (results.show_parts if labels_parts else results.show_classes)(rows)
-    if csv:
-        spreadsheet.write_csv(csv, rows, classifier.classes)
-    if report:
-        sheet.write_sheet(report, rows, classifier)
-    if written:
-        console.notice(f"Wrote {' and '.join(map(str, written))}.")
-    elif labels_parts and done:
-        console.notice(f"Wrote a labelled, coloured PLY of each scan in {out}.")
-    elif done and not as_json:
+    if batch.written:
+        console.notice(f"Wrote {' and '.join(map(str, batch.written))}.")
+    if batch.out and failed < len(rows):
+        what = "a labelled, coloured PLY of each scan" if labels_parts else "a PLY of each piece"
+        console.notice(f"Wrote {what} in {batch.out}.")
+    if not (batch.written or batch.out or as_json or interrupted) and failed < len(rows):
         console.notice("Next: add --report FILE.html for pictures and similar labelled pieces.")
-    for row in done if view else ():
-        console.notice(f"Showing {row.file}. Close the window to go on.")
-        viewer.view(row)
-    if len(done) < len(rows):
-        console.notice(f"{len(rows) - len(done):,} of {len(rows):,} failed.")
+    total = len(batch.listing.files)
+    if interrupted:
+        console.notice(f"Stopped after {len({row.file for row in rows}):,} of {total:,} files.")
+        raise Exit(130)
+    batch.show()
+    if failed:
+        console.notice(f"{failed:,} of {total:,} failed.")
         raise Exit(1)

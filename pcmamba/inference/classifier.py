@@ -1,39 +1,47 @@
 """`pcmamba.load(...).classify(...)`: a trained model, applied to the user's scans."""
 
 import os
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import cached_property, lru_cache, partial
+from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
-import torch
 
 from pcmamba import ops
-from pcmamba.errors import PcmError, UsageError, unknown
-from pcmamba.evaluation.predict import class_scores
-from pcmamba.inference.files import Paths, list_files, read_listed
-from pcmamba.inference.parts import category_number, free_names, label_points
+from pcmamba.errors import UsageError, unknown
+from pcmamba.evaluation.predict import Predictor
+from pcmamba.inference.answer import answer
+from pcmamba.inference.failures import killed, row_for_failure
+from pcmamba.inference.files import (
+    LABELLED_COPY,
+    Listing,
+    Paths,
+    free_stems,
+    list_files,
+    read_listed,
+)
+from pcmamba.inference.parts import category_number, label_parts
 from pcmamba.inference.result import PartResult, Result
-from pcmamba.models.calibration import energy_score, probabilities
-from pcmamba.models.file import load_model
-from pcmamba.ops.devices import choose_device, one_thread, reuse_freed_memory
+from pcmamba.inference.sampled import Painter, SampledPiece, sample_pieces
+from pcmamba.models.file import ModelCard, load_model
+from pcmamba.ops.devices import choose_device
+from pcmamba.ops.process import one_thread, reusing_freed_memory
 from pcmamba.parallel import ordered_map
 from pcmamba.progress import log, track
 from pcmamba.scans.handling import Axis, InputHandling
-from pcmamba.scans.model_input import model_inputs, to_model_input
 from pcmamba.scans.read import as_scan
-from pcmamba.scans.scan import Scan
 from pcmamba.scans.write import write_ply
 
 if TYPE_CHECKING:
     from pcmamba.inference.similar import LabelledPieces, Match
 
-# Draws of a scan, by whether it is cleaned. A second draw evens out the noise of resampling.
-VIEWS = {True: 2, False: 1}
-PICTURE_POINTS = 4096
-Painter = Callable[[np.ndarray], Any]
+Job = tuple[Path, Path | None]  # a scan, and how the names of its outputs begin
+Palette = Callable[[np.ndarray], np.ndarray]
+Rows = Generator[Result, None, None]
 
 
 def load(
@@ -45,12 +53,6 @@ def load(
 ) -> "Classifier":
     """`model` is a run, a model file or `bundled`. `up` is the up axis of the scans to come."""
     return Classifier(model, device, up, backend)
-
-
-@dataclass(frozen=True)
-class _Sampled:
-    known: Result  # all that needs no network
-    clouds: np.ndarray | None = None  # (views, points, 3); None after an error
 
 
 class Classifier:
@@ -70,60 +72,61 @@ class Classifier:
             )
         if up is not None:
             self.card = self.card.model_copy(update={"handling": _with_up(self.card.handling, up)})
+        self.predictor = Predictor(self.network, self.card)
         self._arguments = self.path.resolve(), str(self.device), up, backend
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _loaded_once, self._arguments  # a worker reads the file, and no weights travel
 
     def classify(self, source: Any, category: str | None = None) -> Result:
+        """The result for the largest piece in `source`: see `classify_pieces`."""
+        return next(self._results(source, category))
+
+    def classify_pieces(self, source: Any, category: str | None = None) -> list[Result]:
         """`source` is a path, (n, 3) points, a `Scan`, or an object of trimesh or Open3D.
 
-        A part model needs the object's `category`, and returns a `PartResult`.
+        A part model needs the object's `category`, and gives one `PartResult`.
         """
-        number, scan = self._category(category), as_scan(source)
-        file = scan.name if isinstance(source, str | os.PathLike) else None
-        if number is not None:
-            return self._label(scan, file, number)
-        result = self._score(_sample(scan, file, self.card.handling, self.backend, None))
-        if result.error:
-            raise PcmError(result.error)
-        return result
+        return list(self._results(source, category))
 
-    def classify_files(self, paths: Paths, draw: Painter | None = None) -> Iterator[Result]:
-        """A result for every file in `paths` and their folders, with an `error` where it failed.
+    def classify_files(
+        self, paths: Paths | Listing, draw: Painter | None = None, out: str | Path | None = None
+    ) -> Rows:
+        """A result for every piece in `paths` and their folders, or a file's `error`.
 
-        `draw` makes each result's `picture` from the piece's points, in the model's frame.
+        `draw` makes each result's `picture`, and each piece is written to the folder `out`.
         """
         if self.card.task == "parts":
             raise UsageError(f"{self.path}: labels parts, not classes. Call `label_files`.")
-        files = list_files(paths)
-        sample = partial(_sample_file, handling=self.card.handling, backend=self.backend, draw=draw)
-        results: Iterator[Result]
+        jobs = _jobs(paths, out)
+        sample = partial(_sample_file, card=self.card, backend=self.backend, draw=draw)
         if self.device.type == "cpu":
-            results = ordered_map(partial(self._classify_file, sample), files, len(files))
+            done = ordered_map(partial(self._classify_file, sample), jobs, len(jobs), killed)
         else:  # the cores read and sample, and this process alone feeds the accelerator
-            results = map(self._score, ordered_map(sample, files, len(files)))
-        return iter(track(results, "Classifying", len(files)))
+            sampled = ordered_map(sample, jobs, len(jobs), killed)
+            done = (self._finish_file(job, pieces) for job, pieces in zip(jobs, sampled))
+        return _rows(done, "Classifying", len(jobs))
 
     def label_files(
         self,
-        paths: Paths,
+        paths: Paths | Listing,
         out: str | Path,
         category: str | None = None,
-        colours: Painter | None = None,
-    ) -> Iterator[Result]:
+        colours: Palette | None = None,
+    ) -> Rows:
         """With a part model: write a labelled copy of every file, under a new name in `out`.
 
         `colours` gives (n, 3) colours for (n,) parts.
         """
         if (number := self._category(category)) is None:
             raise UsageError(f"{self.path}: gives classes, not parts. Call `classify_files`.")
-        files = list_files(paths)
-        jobs = zip(files, free_names(files, Path(out)))
+        jobs = _jobs(paths, out)
         work = partial(self._label_file, number, colours)
-        on_cpu = self.device.type == "cpu"
-        results = ordered_map(work, jobs, len(files)) if on_cpu else map(work, jobs)
-        return iter(track(results, "Labelling", len(files)))
+        if self.device.type == "cpu":
+            done = ordered_map(work, jobs, len(jobs), partial(killed, kind=PartResult))
+        else:
+            done = (work(job) for job in jobs)
+        return _rows(done, "Labelling", len(jobs))
 
     def similar(self, source: Any, count: int = 3) -> "list[Match]":
         """The run's labelled pieces that are most like `source`, which may be a `Result`."""
@@ -146,56 +149,47 @@ class Classifier:
             raise UsageError("--category is for a model that labels parts. Leave it out.")
         return None
 
-    def _classify_file(self, sample: Callable[[Path], _Sampled], file: Path) -> Result:
-        reuse_freed_memory()
-        return self._score(sample(file))
+    def _results(self, source: Any, category: str | None) -> Iterator[Result]:
+        number, scan = self._category(category), as_scan(source)
+        file = scan.name if isinstance(source, str | os.PathLike) else None
+        if number is not None:
+            with ops.use_backend(self.backend):
+                return iter([label_parts(self.predictor, scan, file, number)])
+        with _sampling(self.backend):
+            return map(self._answer, sample_pieces(scan, file, self.card))
 
-    def _score(self, sampled: _Sampled) -> Result:
-        """A scan is a batch of its own, so no other file can touch its result."""
-        if sampled.clouds is None:
-            return sampled.known
-        clouds, principal = (
-            torch.from_numpy(sampled.clouds),
-            self.card.handling.frame == "principal",
-        )
+    def _answer(self, piece: SampledPiece) -> Result:
         with ops.use_backend(self.backend), one_thread():
-            logits, features = class_scores(self.network, clouds, principal)
-        if not np.isfinite(logits).all():
-            name = sampled.known.file or "the scan"
-            error = f"{name}: its scores are not finite. Give it the size of the training data."
-            return replace(sampled.known, error=error)
-        logits, calibration = logits.reshape(1, -1, len(self.classes)), self.card.calibration
-        chances = probabilities(logits, calibration.temperature if calibration else 1.0)[0]
-        confidence, familiar = float(chances.max()), float(energy_score(logits)[0])
-        return replace(
-            sampled.known,
-            label=self.classes[chances.argmax()],
-            confidence=confidence,
-            probabilities=dict(zip(self.classes, chances.tolist())),
-            verdict=calibration.verdict(confidence, familiar) if calibration else None,
-            features=features.mean(0),
-        )
+            return answer(piece, self.predictor)
 
-    def _label(self, scan: Scan, file: str | None, category: int) -> PartResult:
-        with ops.use_backend(self.backend):
-            labels = label_points(self.network, self.card, scan, category)
-        first, end = self.card.part_offsets[category : category + 2]
-        counts = np.bincount(labels, minlength=end).tolist()
-        parts = {str(part): counts[part] for part in range(first, end)}
-        name = self.classes[category]
-        return PartResult(file, name, dropped=scan.dropped, parts=parts, labels=labels)
+    def _classify_file(self, sample: Callable[[Job], list[Any]], job: Job) -> list[Result]:
+        return self._finish_file(job, sample(job))
 
-    def _label_file(self, category: int, colours: Painter | None, job: tuple[Path, Path]) -> Result:
-        file, output = job
-        try:
+    def _finish_file(self, job: Job, pieces: list[Any]) -> list[Result]:
+        """`pieces` are sampled ones, or the row of a file that has failed already."""
+        file, stem = job
+        if isinstance(pieces[0], Result):
+            return pieces
+        with row_for_failure(file) as rows:
+            for piece in pieces:
+                result = self._answer(piece)
+                if stem:
+                    output, scan = f"{stem}.piece-{result.piece}.ply", piece.scan
+                    write_ply(output, scan.vertices, scan.faces, scan.colours, normals=scan.normals)
+                    result = replace(result, output=output)
+                rows.append(result)
+        return rows
+
+    def _label_file(self, category: int, colours: Palette | None, job: Job) -> list[Result]:
+        file, stem = job
+        with row_for_failure(file, PartResult) as rows, ops.use_backend(self.backend):
             scan = read_listed(file)
-            result = self._label(scan, str(file), category)
-        except PcmError as error:
-            return PartResult(str(file), error=str(error))
-        assert result.labels is not None
-        paint = colours(result.labels) if colours else None
-        write_ply(output, scan.vertices, scan.faces, paint, result.labels)
-        return replace(result, output=str(output), labels=None)
+            result = label_parts(self.predictor, scan, str(file), category)
+            assert result.labels is not None
+            paint, output = colours(result.labels) if colours else None, f"{stem}{LABELLED_COPY}"
+            write_ply(output, scan.vertices, scan.faces, paint, result.labels)
+            rows.append(replace(result, output=output, labels=None))
+        return rows
 
 
 @lru_cache(1)
@@ -211,21 +205,31 @@ def _with_up(handling: InputHandling, up: str) -> InputHandling:
     return handling.model_copy(update={"up": up.lower()})
 
 
-def _sample(
-    scan: Scan, file: str | None, handling: InputHandling, backend: str | None, draw: Painter | None
-) -> _Sampled:
-    # Sampling is on the CPU.
+def _jobs(paths: Paths | Listing, out: str | Path | None) -> list[Job]:
+    folder = None if out is None else Path(out).expanduser()
+    listing = paths
+    if not isinstance(listing, Listing):
+        listing = list_files(listing, [folder] if folder else [])
+    listing.announce()
+    return list(zip(listing.files, free_stems(listing.files, folder) if folder else repeat(None)))
+
+
+def _rows(files: Generator[list[Result], None, None], description: str, total: int) -> Rows:
+    with closing(files), reusing_freed_memory():  # closing stops the workers
+        for rows in track(files, description, total):
+            yield from rows
+
+
+@contextmanager
+def _sampling(backend: str | None) -> Iterator[None]:
+    """Sampling is on the CPU."""
     with ops.use_backend(None if backend == "triton" else backend), one_thread():
-        clouds = model_inputs(scan, handling, VIEWS[handling.clean])
-        dense = handling.model_copy(update={"points": PICTURE_POINTS})
-        picture = draw(to_model_input(scan, dense)) if draw else None
-    return _Sampled(Result(file, dropped=scan.dropped, picture=picture), clouds)
+        yield
 
 
-def _sample_file(
-    file: Path, handling: InputHandling, backend: str | None, draw: Painter | None
-) -> _Sampled:
-    try:
-        return _sample(read_listed(file), str(file), handling, backend, draw)
-    except PcmError as error:
-        return _Sampled(Result(str(file), error=str(error)))
+def _sample_file(job: Job, card: ModelCard, backend: str | None, draw: Painter | None) -> list[Any]:
+    file, stem = job
+    with row_for_failure(file) as pieces, _sampling(backend):
+        scan = read_listed(file, textures=bool(stem))
+        pieces += sample_pieces(scan, str(file), card, draw, keep_scans=bool(stem))
+    return pieces

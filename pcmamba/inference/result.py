@@ -1,4 +1,4 @@
-"""What a model says about one scan."""
+"""What a model says about one piece."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields
@@ -20,8 +20,29 @@ class Result(Mapping[str, Any]):
     verdict: Verdict | None = None  # None for a model without calibration
     error: str | None = None
     dropped: int = 0  # vertices that were not finite
+    piece: int | None = None  # its number in the scan, from 1 for the largest
+    removed: list[str] = field(default_factory=list)  # what was set aside in the scan
+    reason: str | None = None  # why the verdict is not `confident`
+    length: float | None = None  # this and the next four are in the file's unit
+    width: float | None = None
+    depth: float | None = None
+    area: float | None = None
+    thickness: float | None = None  # None without two walls
+    output: str | None = None  # the PLY that was written for it
+    piece_count: int = field(default=1, repr=False)  # in its scan
     features: np.ndarray | None = field(default=None, repr=False)  # for `Classifier.similar`
     picture: bytes | None = field(default=None, repr=False)
+
+    @property
+    def name(self) -> str:
+        """The file, and which piece of it if there are several."""
+        file = self.file or "the scan"
+        return f"{file}, piece {self.piece}" if self.piece_count > 1 else file
+
+    @property
+    def answer(self) -> str | None:
+        """The label, unless the piece is unfamiliar and so its label means nothing."""
+        return None if self.verdict == "unfamiliar" else self.label
 
     @property
     def ranking(self) -> list[tuple[str, float]]:
@@ -50,5 +71,4 @@ class PartResult(Result):
     """A part model's result. Its `label` is the category that it was told."""
 
     parts: dict[str, int] | None = None  # the points in each part of the category
-    output: str | None = None  # the labelled PLY
     labels: np.ndarray | None = field(default=None, repr=False)  # (vertices,), the part of each

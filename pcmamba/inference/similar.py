@@ -7,8 +7,7 @@ import numpy as np
 
 from pcmamba.errors import PcmError
 from pcmamba.models.file import MODEL_FILE
-from pcmamba.runs import Run
-from pcmamba.training.gallery import read_gallery
+from pcmamba.models.gallery import GALLERY_FILE, read_gallery
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,7 @@ class LabelledPieces:
     """The gallery of the run that `model_file` lies in."""
 
     def __init__(self, model_file: Path, classes: list[str], width: int) -> None:
-        path = Run(model_file.parent).gallery_file
+        path = model_file.with_name(GALLERY_FILE)
         if model_file.name != MODEL_FILE or not path.is_file():
             raise PcmError(
                 f"{model_file.name} has no labelled pieces to compare with, as they stay in the "

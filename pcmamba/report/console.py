@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,9 +18,17 @@ from pcmamba import progress
 if TYPE_CHECKING:
     from rich.progress import Progress
 
+
+class _Messages(Console):
+    def on_broken_pipe(self) -> None:
+        """Work goes on when nobody reads its notices any more, as after `2>&1 | head`."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), self.file.fileno())  # for the flush at exit
+
+
 # No markup or emoji codes: a file called `[red].ply` stays text.
 out = Console(markup=False, emoji=False, highlight=False)
-err = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+err = _Messages(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 LOGGED_PROGRESS_SECONDS = 30
 UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 FILE_COLUMNS = 200  # a table in a file need not fold to 80

@@ -1,12 +1,13 @@
 """What `classify` shows in the terminal."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from pcmamba.inference.classifier import Classifier
 from pcmamba.inference.result import Result
 from pcmamba.report import console
 from pcmamba.report.console import plain
+from pcmamba.report.spreadsheet import SIZES
 
 VERDICTS = {
     "confident": "a clear answer, for a piece like the training pieces",
@@ -17,6 +18,8 @@ UNCALIBRATED = (
     "This model has not been calibrated, so it gives no verdicts and may be overconfident."
 )
 CLASSES_NAMED = 8
+REASONS_SHOWN = 10  # of a longer list, the CSV and the sheet give them
+ONE_TABLE_FROM = 125  # columns of the terminal
 
 
 def describe_model(classifier: Classifier) -> str:
@@ -28,33 +31,50 @@ def describe_model(classifier: Classifier) -> str:
     return plain(f"{source} ({card.name}: {known}{up})")
 
 
-def gather(results: Iterable[Result]) -> list[Result]:
-    """Run through `results`, naming each fault as it comes."""
-    gathered = []
-    for result in results:
-        if result.error:
-            console.fail(plain(result.error))
-        elif result.dropped:
-            console.notice(
-                f"{plain(result.file)}: left out {result.dropped:,} of its points, as their "
-                "coordinates are not finite."
-            )
-        gathered.append(result)
-    return gathered
+def tell(result: Result) -> None:
+    """Name a fault as it comes, and what was set aside."""
+    if result.error:
+        console.fail(plain(result.error))
+    if result.piece != 1:
+        return
+    if result.dropped:
+        console.notice(
+            f"{plain(result.file)}: left out {result.dropped:,} of its points, as their "
+            "coordinates are not finite."
+        )
+    if result.removed:
+        console.notice(f"{plain(result.file)}: set aside {', '.join(result.removed)}.")
+
+
+def size(value: float | None) -> str:
+    """Three significant digits, without an exponent."""
+    if value is None:
+        return "-"
+    rounded = float(f"{value:.3g}")
+    return f"{rounded:,.0f}" if rounded >= 100 else f"{rounded:.8f}".rstrip("0").rstrip(".")
+
+
+def _answer_cells(result: Result) -> list[str]:
+    verdict = "failed" if result.error else result.verdict or "-"
+    if not result.answer:
+        return ["-", verdict, "-", ""]
+    runner_up = "".join(f"{name} {console.percent(p):>6}" for name, p in result.ranking[1:2])
+    return [result.answer, verdict, console.percent(result.confidence), runner_up]
 
 
 def show_classes(results: Sequence[Result]) -> None:
-    rows = [
-        (
-            result.file,
-            result.label or "-",
-            "failed" if result.error else result.verdict or "-",
-            console.percent(result.confidence),
-            "".join(f"{name} {console.percent(p):>6}" for name, p in result.ranking[1:2]),
-        )
-        for result in results
-    ]
-    console.print_table(["file", "label", "verdict", "confidence", "next"], rows, text_columns=3)
+    columns = ["label", "verdict", "confidence", "next"]
+    answers = [[result.name, *_answer_cells(result)] for result in results]
+    sizes = [[result.name, *(size(result[name]) for name in SIZES)] for result in results]
+    if console.out.width >= ONE_TABLE_FROM:
+        rows = [answer + cells[1:] for answer, cells in zip(answers, sizes)]
+        console.print_table(["file", *columns, *SIZES], rows, text_columns=3)
+    else:
+        console.print_table(["file", *SIZES], sizes)
+        console.print_table(["file", *columns], answers, text_columns=3)
+    doubted = [result for result in results if result.verdict and result.reason]
+    for result in doubted if len(doubted) <= REASONS_SHOWN else ():
+        console.notice(f"{plain(result.name)}: {plain(result.reason)}.")
     verdicts: Counter[str | None] = Counter(
         result.verdict for result in results if not result.error
     )

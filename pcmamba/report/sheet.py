@@ -3,7 +3,7 @@
 import base64
 import io
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date
 from pathlib import Path
 
@@ -13,21 +13,31 @@ from pcmamba import __version__
 from pcmamba.errors import PcmError
 from pcmamba.inference.classifier import Classifier
 from pcmamba.inference.result import Result
+from pcmamba.models.file import ModelCard
 from pcmamba.parallel import ordered_map
 from pcmamba.progress import log, track
 from pcmamba.report import console
 from pcmamba.report.render import CLAY, render_views
-from pcmamba.report.results import UNCALIBRATED, VERDICTS, describe_model
+from pcmamba.report.results import UNCALIBRATED, VERDICTS, describe_model, size
+from pcmamba.scans.model_input import to_model_input
+from pcmamba.scans.own_files import first_bytes
+from pcmamba.scans.scan import Scan
 from pcmamba.storage import atomic_write
 
-SHEET_START = "<!DOCTYPE html>\n<!-- pcm classify -->"
+SHEET_START = b"<!DOCTYPE html>\n<!-- pcm classify -->"
+PICTURE_POINTS = 4096
 FRONT, BACK, ABOVE = (25.0, 20.0), (205.0, 20.0), (10.0, 80.0)
 STONE = (175, 175, 172)
 CLASSES_SHOWN = 5
 DOUBT_ORDER = {"unfamiliar": 0, "unsure": 1, None: 1, "confident": 2}
 
 
-def draw_piece(points: np.ndarray) -> bytes:
+def is_sheet(path: Path) -> bool:
+    return first_bytes(path, len(SHEET_START)) == SHEET_START
+
+
+def draw_piece(scan: Scan, card: ModelCard) -> bytes:
+    points = to_model_input(scan, card.handling.model_copy(update={"points": PICTURE_POINTS}))
     return _encoded(render_views(points, [FRONT, BACK, ABOVE], CLAY, 200))
 
 
@@ -42,7 +52,12 @@ def _encoded(picture: np.ndarray) -> bytes:
     return data.getvalue()
 
 
-def write_sheet(path: Path, results: Sequence[Result], classifier: Classifier) -> None:
+def write_sheet(
+    path: Path,
+    results: Sequence[Result],
+    classifier: Classifier,
+    left_out: Mapping[str, list[Path]] | None = None,
+) -> None:
     """`results` come from `classifier.classify_files(paths, draw_piece)`."""
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -66,11 +81,13 @@ def write_sheet(path: Path, results: Sequence[Result], classifier: Classifier) -
         lstrip_blocks=True,
     )
     pages.filters |= {"plain": console.plain, "percent": console.percent, "inline": _inline}
-    labels = Counter(piece.label for piece in pieces)
+    pages.filters["size"] = size
+    labels = Counter(piece.answer for piece in pieces)
     page = pages.get_template("sheet.html").stream(
         rows=list(zip(pieces, matches)),
         failures=[result for result in results if result.error],
         labelled=list(zip(shown, track(drawn, "Drawing labelled pieces", len(shown)))),
+        left_out=left_out or {},
         no_matches=no_matches,
         labels={name: labels[name] for name in classifier.classes if labels[name]},
         verdicts=Counter(piece.verdict for piece in pieces),

@@ -8,8 +8,10 @@ import numpy as np
 
 from pcmamba.errors import PcmError
 from pcmamba.inference.result import Result
+from pcmamba.inference.sampled import scene_of
+from pcmamba.models.file import ModelCard
 from pcmamba.report import console
-from pcmamba.report.render import CLAY, colours_of
+from pcmamba.report.render import CLAY
 from pcmamba.scans.read import read_scan
 
 INSTEAD = "Or use --report FILE.html, which draws each piece."
@@ -28,13 +30,16 @@ def require_viewer() -> Any:
     return open3d
 
 
-def view(result: Result) -> None:
+def view(result: Result, card: ModelCard) -> None:
     """Returns when the window is closed. We read the file, since Open3D misreads some silently."""
-    open3d, labelled_copy = require_viewer(), result.get("output")
-    scan, vectors = read_scan(labelled_copy or result["file"]), open3d.utility.Vector3dVector
+    open3d = require_viewer()
+    vectors = open3d.utility.Vector3dVector
+    scan = read_scan(result.output or result["file"], textures=True)
+    if not result.output:
+        scan = scene_of(scan, card).pieces[result["piece"] - 1].scan
     # OpenGL's float32 cannot hold map coordinates.
     vertices = vectors(scan.vertices - np.median(scan.vertices, axis=0))
-    paint = colours_of(scan.labels) if labelled_copy and scan.labels is not None else CLAY
+    paint = CLAY if scan.colours is None else scan.colours
     colours = vectors(np.broadcast_to(paint, scan.vertices.shape) / 255)
     if len(scan.faces):
         faces = open3d.utility.Vector3iVector(scan.faces.astype(np.int32))
@@ -45,10 +50,10 @@ def view(result: Result) -> None:
         piece.estimate_normals()
         piece.colors = colours
 
-    confidence = console.percent(result.confidence) if result.confidence else None
-    answer = ", ".join(filter(None, (result.label, confidence, result.verdict)))
+    confidence = console.percent(result.confidence) if result.answer and result.confidence else None
+    answer = ", ".join(filter(None, (result.answer, confidence, result.verdict)))
     window = open3d.visualization.Visualizer()
-    if not window.create_window(console.plain(f"{result.file}: {answer}"), width=1000, height=800):
+    if not window.create_window(console.plain(f"{result.name}: {answer}"), width=1000, height=800):
         raise PcmError(f"--view: Open3D could not open a window. Check OpenGL. {INSTEAD}")
     try:
         window.get_render_option().mesh_show_back_face = True  # an open patch has two sides

@@ -4,7 +4,7 @@ import numpy as np
 from numpy import ndarray
 
 from pcmamba.ops.cpu.kernel import Kernel, inlined
-from pcmamba.ops.devices import one_thread
+from pcmamba.ops.process import one_thread
 
 
 def components(links: ndarray, count: int) -> ndarray:

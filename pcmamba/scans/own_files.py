@@ -12,7 +12,9 @@ SEAL_LENGTH = len("pcm-0123456789abcdef\r\n")
 
 def sealed(table: bytes) -> bytes:
     """A CSV whose last cell is empty, with a digest of all the rest in that cell."""
-    body = table.removesuffix(b"\r\n").removesuffix(b'""')
+    if not table.endswith(b'""\r\n'):  # headings alone
+        return table
+    body = table.removesuffix(b'""\r\n')
     return body + _seal(body)
 
 

@@ -181,21 +181,8 @@ def _in_chunks(work: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np
 
 def _part(scan: Scan, mask: np.ndarray) -> Scan:
     """The scan with only some points of a cloud, or some faces of a mesh."""
-    faces = scan.faces[:0]
-    if is_mesh(scan):
-        faces = scan.faces[mask]
-        mask = np.bincount(faces.ravel(), minlength=len(scan.vertices)) > 0
-        faces = (np.cumsum(mask) - 1)[faces]
-    rows = np.flatnonzero(mask)
-
-    def chosen(values: np.ndarray | None) -> np.ndarray | None:
-        return None if values is None else values.take(rows, axis=0)
-
-    return replace(
-        scan,
-        vertices=scan.vertices.take(rows, axis=0),
-        faces=faces,
-        labels=chosen(scan.labels),
-        colours=chosen(scan.colours),
-        normals=chosen(scan.normals),
-    )
+    if not is_mesh(scan):
+        return replace(scan, faces=scan.faces[:0]).select(mask)
+    faces = scan.faces[mask]
+    used = np.bincount(faces.ravel(), minlength=len(scan.vertices)) > 0
+    return replace(scan, faces=faces).select(used)

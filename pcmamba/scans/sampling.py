@@ -49,11 +49,15 @@ def triangle_areas(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
 def sample_triangles(
     vertices: np.ndarray, faces: np.ndarray, areas: np.ndarray, count: int, rng: np.random.Generator
 ) -> SurfacePoints:
-    """`count` points by area. Equal steps along the summed areas leave no region short."""
+    """`count` points by area."""
+    return points_in_triangles(vertices, faces.take(faces_by_area(areas, count), axis=0), rng)
+
+
+def faces_by_area(areas: np.ndarray, count: int) -> np.ndarray:
+    """`count` face numbers, rising. Equal steps along the summed areas leave no region short."""
     summed = np.cumsum(areas)
     steps = (np.arange(count) + 0.5) * (summed[-1] / count)
-    corners = faces.take(np.searchsorted(summed, steps), axis=0)
-    return points_in_triangles(vertices, corners, rng)
+    return np.searchsorted(summed, steps)
 
 
 def points_in_triangles(

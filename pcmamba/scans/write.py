@@ -15,6 +15,7 @@ def write_ply(
     faces: np.ndarray | None = None,
     colours: np.ndarray | None = None,
     labels: np.ndarray | None = None,
+    normals: np.ndarray | None = None,
 ) -> None:
     """`faces` are triangles, `colours` (n, 3) from 0 to 255, and `labels` (n,) integers.
 
@@ -22,6 +23,8 @@ def write_ply(
     """
     precision = "<f4" if vertices.dtype == np.float32 else "<f8"
     columns = dict(zip("xyz", vertices.astype(precision, copy=False).T))
+    if normals is not None:
+        columns |= zip(("nx", "ny", "nz"), normals.astype("<f4").T)
     if colours is not None:
         columns |= zip(("red", "green", "blue"), colours.astype("u1").T)
     if labels is not None:

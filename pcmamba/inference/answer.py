@@ -1,0 +1,46 @@
+"""From the network's scores for a piece to its label, its verdict and the reason for that."""
+
+from dataclasses import replace
+
+from pcmamba.errors import PcmError
+from pcmamba.evaluation.predict import Predictor
+from pcmamba.inference.result import Result
+from pcmamba.inference.sampled import SampledPiece
+from pcmamba.models.calibration import Calibration
+
+
+def answer(piece: SampledPiece, predictor: Predictor) -> Result:
+    """A piece is a batch of its own, so no other can touch its result."""
+    card, predicted = predictor.card, predictor.classes(piece.clouds[None])
+    if not predicted.finite:
+        raise PcmError(
+            f"{piece.known.file or 'the scan'}: its scores are not finite. "
+            "Give it the size of the training data."
+        )
+    chances = predicted.probabilities[0]
+    result = replace(
+        piece.known,
+        label=card.classes[chances.argmax()],
+        confidence=float(chances.max()),
+        probabilities=dict(zip(card.classes, chances.tolist())),
+        verdict=predicted.verdicts[0],
+        features=predicted.features[0],
+    )
+    if piece.too_few:
+        verdict = "unsure" if result.verdict == "confident" else result.verdict
+        reason = f"only {piece.too_few} points, too few to show its shape"
+        return replace(result, verdict=verdict, reason=reason)
+    return replace(result, reason=_reason(result, card.calibration))
+
+
+def _reason(result: Result, calibration: Calibration | None) -> str | None:
+    if calibration is None:
+        return "the model has not been calibrated"
+    if result.verdict == "confident":
+        return None
+    if result.verdict == "unfamiliar":
+        return "its shape is unlike those that the model learnt from"
+    if calibration.verdict(1.0, calibration.familiar_from) != "confident":
+        return "the model was too often wrong in validation to be confident of anything"
+    (first, _), (second, _) = result.ranking[:2]
+    return f"could be {second} as well as {first}"
