@@ -88,9 +88,10 @@ def read_listed(file: Path, textures: bool = False) -> Scan:
         except OSError as error:
             raise PcmError(f"{file}: cannot look inside this folder ({error.strerror}).") from None
         raise PcmError(f"{file}: holds no scans. They end in one of: {' '.join(SCAN_SUFFIXES)}")
-    if is_results_csv(file) or (file.is_file() and is_document(file)):
-        raise PcmError(f"{file}: a catalogue or notes, with no rows of x, y and z.")
-    return read_scan(file, textures=textures)
+    scan = read_scan(file, textures=textures)  # first, as its refusals say more
+    if is_document(file):
+        raise PcmError(f"{file}: a catalogue, not a scan. If it holds points, head them x, y, z.")
+    return scan
 
 
 def free_stems(files: Iterable[Path], folder: Path) -> Iterator[Path]:

@@ -36,7 +36,10 @@ def test_an_unseen_shape_gets_its_class(classifier, name):
     assert list(result.probabilities) == list(tiny.SHAPES)
     assert result.confidence == result.probabilities[name] > 0.5
     assert chances(result).sum() == pytest.approx(1)
-    assert " ".join(dict(result)) == "file label confidence probabilities verdict error dropped"
+    assert " ".join(dict(result)) == (
+        "file label confidence probabilities verdict error dropped "
+        "piece removed reason length width depth area thickness output"
+    )
 
 
 def test_every_kind_of_source_gives_the_same_result(classifier, tmp_path):
@@ -104,8 +107,8 @@ def test_fresh_worker_processes_give_the_same_rows(classifier, tmp_path, monkeyp
     monkeypatch.setattr(parallel, "TRIAL_SECONDS", 0)
     monkeypatch.setattr(parallel, "WORKER_SECONDS", 1e-9)
     monkeypatch.setattr(parallel, "usable_cores", lambda: 2)
-    here, score = [], Classifier._score
-    monkeypatch.setattr(Classifier, "_score", lambda *given: here.append(1) or score(*given))
+    here, score = [], Classifier._answer
+    monkeypatch.setattr(Classifier, "_answer", lambda *given: here.append(1) or score(*given))
     pooled = list(classifier.classify_files(folder))
     assert len(here) == 2
     assert [(r.file, r.error) for r in pooled] == [(r.file, r.error) for r in alone]
@@ -129,6 +132,7 @@ def test_the_calibration_sets_probabilities_and_verdict(
         for each in (None, calibration)
     )
     assert (raw.verdict, warm.verdict) == (None, verdict)
+    assert "calibrated" in raw.reason and (warm.reason is None) == (verdict == "confident")
     assert chances(warm) == pytest.approx(chances(raw) ** 0.5 / (chances(raw) ** 0.5).sum())
 
 
@@ -149,3 +153,27 @@ def test_a_labelled_piece_is_most_like_itself(classifier, run):
     assert 1.001 > matches[0].similarity >= matches[4].similarity > 0.8
     stored = replace(result, features=classifier.labelled_pieces.gallery.features[-1])
     assert classifier.similar(stored)[0].name == own
+
+
+def test_too_few_points_are_never_confident(run, tmp_path):
+    always = Calibration(temperature=1, confident_from=0, familiar_from=-1e6)
+    handling = load_model(run).card.handling.model_copy(update={"points": 1024})
+    model = pcmamba.load(changed(run, tmp_path / "m", calibration=always, handling=handling))
+    sparse = model.classify(tiny.shape("rod", points=40).repeat(30, 0))
+    assert sparse.verdict == "unsure" and "only 40 points" in sparse.reason
+    assert model.classify(tiny.shape("rod")).verdict == "confident"
+
+
+def test_masked_points_are_left_out(classifier):
+    cloud = tiny.shape("rod")
+    masked = np.ma.masked_equal(np.r_[cloud, np.full((200, 3), -9999.0)], -9999.0)
+    result = classifier.classify(masked)
+    assert (result.dropped, result.probabilities) == (200, classifier.classify(cloud).probabilities)
+
+
+def test_upright_objects_stay_whole(run, tmp_path):
+    pair = np.r_[tiny.shape("ball"), tiny.shape("rod") + (5, 0, 0)]
+    upright = changed(run, tmp_path / "m", handling=InputHandling(points=64))
+    assert len(pcmamba.load(upright).classify_pieces(pair)) == 1
+    assert [r.label for r in pcmamba.load(run).classify_pieces(pair)] == ["ball", "rod"]
+    assert pcmamba.load(run).classify(pair).label == "ball"

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 import tiny
 
+import pcmamba
 from pcmamba.models import file as model_file
 from pcmamba.scans.write import write_ply
 from pcmamba.training.settings import resolve_settings
@@ -117,3 +119,62 @@ def test_a_mesh_of_four_million_vertices_fits_in_two_gigabytes(run, tmp_path):
     label, kilobytes = subprocess.check_output([sys.executable, "-c", script, run, scan]).split()
     scan.unlink()
     assert label == b"rod" and int(kilobytes) < 2e6
+
+
+def test_everything_left_out_of_a_folder_is_named(pcm, run):
+    tiny.write_shape("scans/pit/a.ply", "rod")
+    np.savetxt("scans/b.txt", tiny.shape("rod"))
+    rows = "".join(f"p{n}.ply,arm,{n},{n * 7 % 31},{n * n % 17}\n" for n in range(50))
+    others = {
+        "pit/set.json": "{}",
+        "more.zip": "PK",
+        "notes.txt": "Pit 2, dug in 1974.\nAsk about the arms.",
+        "catalogue.csv": f"file,label,length,width,depth\n{rows}",
+        ".hidden.ply": "",
+    }
+    for name, text in others.items():
+        Path("scans", name).write_text(text)
+    outcome = pcm("classify", "scans", "--model", run, "--json", "--report", "a.html")
+    assert (outcome.status, [row["label"] for row in outcome.json]) == (0, ["rod", "rod"])
+    assert "Left out 2 (a catalogue or notes)" in outcome.err
+    for name in others:
+        assert Path(name).name in outcome.err and Path(name).name in Path("a.html").read_text("utf-8")
+    assert pcm("classify", "scans/catalogue.csv", "--model", run).status == 1
+
+
+def test_scans_that_cannot_be_read_are_failures(pcm, run, monkeypatch):
+    tiny.write_shape("scans/locked/a.ply", "rod")
+    Path("scans/b.wrl").write_text("#VRML")
+    scandir = os.scandir
+
+    def refusing(path):  # as the system would; permissions do not bind root
+        if Path(path).name == "locked":
+            raise PermissionError(13, "Permission denied")
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", refusing)
+    outcome = pcm("classify", "scans", "--model", run, "--json")
+    first, second = (row["error"] for row in outcome.json)
+    assert outcome.status == 1 and "VRML" in first and "Permission denied" in second
+
+
+def test_each_piece_gets_a_row_and_a_file_in_the_scans_coordinates_and_colours(pcm, run):
+    ball, rod = tiny.shape("ball", points=4000), tiny.shape("rod", points=2000) + (3, 0, 0)
+    floor = min(ball[:, 2].min(), rod[:, 2].min()) - 0.05
+    table = np.random.default_rng(0).uniform((-3, -3, floor), (6, 3, floor), (9000, 3))
+    points = np.r_[table, rod, ball] + (500_000, 5_800_000, 400)
+    colours = np.random.default_rng(0).integers(256, size=points.shape)
+    write_ply("scene.ply", points, colours=colours)
+    for stem in "scene", "scene-2":  # the second run neither reads nor replaces the first one's
+        outcome = pcm("classify", ".", "--model", run, "--out", "pieces", "--json")
+        rows = outcome.json
+        assert [(r["piece"], r["label"], r["removed"]) for r in rows] == [
+            (1, "ball", ["table"]),
+            (2, "rod", ["table"]),
+        ]
+        assert Path(rows[1]["output"]) == Path(f"pieces/{stem}.piece-2.ply")
+    piece = pcmamba.read_scan(rows[1]["output"])
+    assert np.array_equal(piece.vertices, points[9000:11000])
+    assert np.array_equal(piece.colours, colours[9000:11000])
+    shown = pcm("classify", "scene.ply", "--model", run)
+    assert "scene.ply, piece 2" in shown.out and "set aside table" in shown.err

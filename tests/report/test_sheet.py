@@ -14,6 +14,7 @@ from PIL import Image
 import pcmamba
 from pcmamba.inference.result import Result
 from pcmamba.report.sheet import draw_piece, write_sheet
+from pcmamba.scans.scan import Scan
 
 
 def test_the_sheet_is_whole_and_offline(pcm, run):
@@ -36,7 +37,8 @@ def test_the_sheet_is_whole_and_offline(pcm, run):
 
 def test_the_least_certain_come_first_and_names_stay_text(run, tmp_path):
     classifier = pcmamba.load(run)
-    piece = replace(classifier.classify(tiny.shape("rod")), picture=draw_piece(tiny.shape("rod")))
+    scan = Scan(tiny.shape("rod"))
+    piece = replace(classifier.classify(scan), picture=draw_piece(scan, classifier.card))
     answers = [("confident", 0.99), ("unsure", 0.7), ("unfamiliar", 0.9), ("unsure", 0.4)]
     results = [
         replace(piece, file=f"<u>{n}", label="<u>", verdict=verdict, confidence=confidence)
@@ -46,6 +48,9 @@ def test_the_least_certain_come_first_and_names_stay_text(run, tmp_path):
     write_sheet(tmp_path / "a.html", [*results, Result("<u>", error="<u>")], classifier)
     page = (tmp_path / "a.html").read_text("utf-8")
     assert re.findall(r"&lt;u&gt;(\d)", page) == list("2310") and "<u>" not in page
+    unfamiliar = page.partition('<article class="unfamiliar">')[2].partition('"matches"')[0]
+    assert "<b>unfamiliar</b>" in unfamiliar and " %" not in unfamiliar
+    assert "&lt;u&gt; <span>3</span>" in page  # it is not counted under its label
 
 
 def test_without_a_gallery_the_sheet_says_why(pcm, run):

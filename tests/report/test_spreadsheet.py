@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from pcmamba.inference.result import Result
 from pcmamba.report.spreadsheet import write_csv
+from pcmamba.scans.own_files import is_results_csv, is_untouched_csv
 
 
 def rows_of(path):
@@ -74,3 +75,40 @@ def test_undecodable_and_control_characters_are_spelt_out(pcm, run):
     assert outcome.status == 0 and "\\udcff" in rows_of("a.csv")[0]["file"]
     for text in outcome.out, Path("a.html").read_text("utf-8"):
         assert "\\udcff\\x1b[2J.ply" in text
+
+
+def test_an_unfamiliar_piece_has_no_label_to_count(tmp_path):
+    write_csv(tmp_path / "a.csv", [Result("a", "head", 0.99, verdict="unfamiliar")], ["head"])
+    (row,) = rows_of(tmp_path / "a.csv")
+    assert (row["label"], row["confidence"], row["verdict"]) == ("", "", "unfamiliar")
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda table: table.replace(b'"rod"', b'"bar"', 1),
+        lambda table: table + b'"c.ply","rod"\r\n',
+        lambda table: b"".join(table.splitlines(keepends=True)[:-1]),
+        lambda table: table.replace(b'"', b""),
+    ],
+)
+def test_a_corrected_table_is_never_replaced(pcm, run, edit):
+    scans = [tiny.write_shape(name, "rod") for name in ("a.ply", "b.ply")]
+    command = "classify", *scans, "--model", run, "--csv", (table := Path("a.csv"))
+    assert pcm(*command).status == 0 and is_untouched_csv(table)
+    table.write_bytes(edited := edit(table.read_bytes()))
+    assert (pcm(*command).status, table.read_bytes()) == (2, edited)
+    assert is_results_csv(table) and not is_untouched_csv(table)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="links and pipes as POSIX has them")
+def test_a_link_and_a_pipe_are_written_through(pcm, run):
+    Path("link.csv").symlink_to("real.csv")
+    os.mkfifo("pipe")
+    reader = os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)
+    for target in "link.csv", "link.csv", "pipe":
+        outcome = pcm("classify", tiny.write_shape("a.ply", "rod"), "--model", run, "--csv", target)
+        assert outcome.status == 0
+    assert Path("link.csv").is_symlink() and Path("pipe").is_fifo()
+    assert os.read(reader, 10_000) == Path("real.csv").read_bytes()
+    os.close(reader)
