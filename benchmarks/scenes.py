@@ -59,7 +59,11 @@ def arrange(kind: str, pieces: list[Trimesh], rng: Rng) -> tuple[list[Trimesh], 
     """The pieces in their places, and the other things in the scene."""
     piece = lying(pieces[0], rng)
     if kind == "beside a bar":
-        length, width, depth = rng.uniform(0.5, 1.2), rng.uniform(0.04, 0.1), rng.uniform(0.005, 0.04)
+        length, width, depth = (
+            rng.uniform(0.5, 1.2),
+            rng.uniform(0.04, 0.1),
+            rng.uniform(0.005, 0.04),
+        )
         away = piece.bounds[1, 1] + width / 2 + rng.uniform(0.05, 0.4)
         return [piece], [block([length, width, depth], [0, away, depth / 2])]
     if kind == "on a table":
@@ -158,7 +162,9 @@ def picture(scan: Scan, scene: Scene) -> np.ndarray:
         near = KDTree(surface(piece.scan, 30_000)).query(points)[0]
         colours[near <= 0.006 * np.ptp(piece.scan.vertices, axis=0).max()] = PALETTE[number % 10]
     offsets = points - points.mean(0)
-    return render(offsets @ np.linalg.eigh(offsets.T @ offsets)[1][:, [2, 0, 1]], colours, 200, (20, 35))
+    return render(
+        offsets @ np.linalg.eigh(offsets.T @ offsets)[1][:, [2, 0, 1]], colours, 200, (20, 35)
+    )
 
 
 def amount(scan: Scan) -> float:

@@ -8,7 +8,7 @@ from pcmamba.scans.read import SCAN_SUFFIXES
 
 LOOKED_AT = 32_768  # bytes
 NUMBER = re.compile(r"(?<![\w.])\d+(?:\.\d*)?(?:e[-+]?\d+)?(?!\w)|(?<![\w.])\.\d+|\bnan\b")
-WORD = re.compile(r"[^\W\d_]")
+WORD = re.compile(r"[^\W\d_]|\ufffd")  # a letter, also of another encoding
 COORDINATE = re.compile(r"(?<![a-z])(x|easting|east|lon|longitude)(?![a-z])")
 SCAN_NAME = re.compile(rf"\w({'|'.join(map(re.escape, SCAN_SUFFIXES))})\b")
 
@@ -19,7 +19,7 @@ def is_document(path: Path) -> bool:
         return False
     # Without its zero bytes, the digits of UTF-16 read as any others.
     text = first_bytes(path, LOOKED_AT).replace(b"\0", b"").decode(errors="replace")
-    lines = [line for line in text.lower().splitlines() if re.search(r"\w", line)]
+    lines = [line for line in text.lower().splitlines() if re.search(r"[\w\ufffd]", line)]
     if not lines:
         return False
     rows = lines[len(lines) // 2 :]  # past any heading

@@ -23,7 +23,7 @@ def fog(survey: Survey) -> np.ndarray:
     if not suspects.any():
         return suspects
 
-    hovering = reach > HOVERING * survey.usual_reach
+    hovering = (reach > HOVERING * survey.usual_reach) & (roughness > ROUGH / 3)
     flat = is_sheet & ~hovering & (np.median(roughness[survey.neighbours], axis=1) < ROUGH)
     suspects &= ~flat | (reach > EMPTY * on_surface)
     if survey.is_mesh:  # faces join a thin part to the rest, however lonely its samples are

@@ -14,7 +14,7 @@ def components(links: ndarray, count: int) -> ndarray:
     """
     roots = np.arange(count)
     with one_thread():
-        _join(np.require(links, np.int64, "CW"), roots)
+        _join(_plain(links, np.int64), roots)
     return roots
 
 
@@ -22,9 +22,9 @@ def local_planes(points: ndarray, neighbourhoods: ndarray) -> tuple[ndarray, nda
     """For each row of indices: its plane's normal, of either sign, and the shares of its variance
     along its three principal axes, least first."""
     normals, spreads = np.zeros((2, len(neighbourhoods), 3))
-    indices = np.require(neighbourhoods, np.int64, "CW")
+    indices = _plain(neighbourhoods, np.int64)
     with one_thread():
-        _fit_planes(np.require(points, np.float64, "CW"), indices, normals, spreads)
+        _fit_planes(_plain(points, np.float64), indices, normals, spreads)
     return normals, spreads
 
 
@@ -32,10 +32,15 @@ def first_hits(vertices: ndarray, faces: ndarray, starts: ndarray, normals: ndar
     """How far each line, either way from its start, runs to another triangle; else infinity."""
     distances = np.full(len(starts), np.inf)
     lines = np.ascontiguousarray(np.hstack([starts, normals]).T)
-    mesh = np.require(vertices, np.float64, "CW"), np.require(faces, np.int64, "CW")
+    mesh = _plain(vertices, np.float64), _plain(faces, np.int64)
     with one_thread():
         _cast(*mesh, lines, distances)
     return distances
+
+
+def _plain(array: ndarray, kind: type) -> ndarray:
+    """Of the one type that a kernel is compiled for."""
+    return np.require(array, kind, ["C", "W"])
 
 
 @inlined

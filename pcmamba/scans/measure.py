@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,7 @@ SAMPLE = 1024  # points that turn the box, and whose neighbours give a cloud's a
 MOST_POINTS = 30_000  # of a cloud. Closer together, its noise would count as area.
 MOST_CORNERS = 200_000  # vertices that the box must hold
 NEIGHBOURS = 16
+DENSE = 5000  # points from which a cloud shows its noise
 PROBES = 48  # places where the wall is measured
 EVEN_WALL = 0.35  # most probes are within this share of the median
 THICKEST_WALL = 1 / 3  # of the width; a thicker piece is solid
@@ -37,31 +39,48 @@ class Measurements:
     thickness: float | None  # between two walls that run alongside each other
 
 
+class _Surface(NamedTuple):
+    sample: np.ndarray
+    corners: np.ndarray  # the points that the box must hold
+    area: float
+    gaps: np.ndarray  # from each probe to the next wall
+    noise: float = 0  # a standard deviation
+
+
 def measure(scan: Scan) -> Measurements:
     rng = np.random.default_rng(0)
     with np.errstate(all="ignore"):
-        sample, corners, area, gaps = (_of_mesh if is_mesh(scan) else _of_cloud)(scan, rng)
-        centre = sample.mean(0)
-        axes = _box_axes(sample - centre)
-        sides = np.ptp(axes.T @ (corners - centre).T, axis=1)
-        length, width, depth = sorted(sides.tolist(), reverse=True)
-        middle = float(np.median(gaps))
-        is_even = np.mean(np.abs(gaps - middle) < EVEN_WALL * middle) > 0.5
+        surface = _of_mesh(scan, rng) if is_mesh(scan) else _of_cloud(scan, rng)
+        centre = surface.sample.mean(0)
+        axes = _box_axes(surface.sample - centre)
+        sides = [_extent(along, surface.noise) for along in axes.T @ (surface.corners - centre).T]
+        length, width, depth = sorted(sides, reverse=True)
+        middle = float(np.median(surface.gaps))
+        is_even = np.mean(np.abs(surface.gaps - middle) < EVEN_WALL * middle) > 0.5
     is_wall = is_even and middle < THICKEST_WALL * width
-    return Measurements(length, width, depth, area, middle if is_wall else None)
+    return Measurements(length, width, depth, surface.area, middle if is_wall else None)
 
 
-_Found = tuple[np.ndarray, np.ndarray, float, np.ndarray]  # sample, corners, area, wall gaps
+def _extent(values: np.ndarray, noise: float) -> float:
+    """From end to end. A noisy end is the middle of its outermost layer of points."""
+    low, high = values.min(), values.max()
+    if noise:
+        low = np.median(values[values <= low + 6 * noise])
+        high = np.median(values[values >= high - 6 * noise])
+    return float(high - low)
 
 
-def _of_mesh(scan: Scan, rng: np.random.Generator) -> _Found:
+def _of_mesh(scan: Scan, rng: np.random.Generator) -> _Surface:
     vertices, faces = scan.vertices, scan.faces
     used = np.zeros(len(vertices), bool)
     used[faces] = True
-    used[used] = ~far_points(vertices if used.all() else vertices[used])  # the tips of spikes
     areas = triangle_areas(vertices, faces)
-    if not used.all():
-        areas[~used[faces].all(1)] = 0
+    far = np.zeros(len(vertices), bool)
+    far[used] = far_points(vertices if used.all() else vertices[used])
+    if far.any():
+        spikes = far[faces].any(1)
+        if not areas.sum() / 4 < areas[spikes].sum() < np.inf:  # a cone's tip carries its sides
+            areas[spikes], used[far] = 0, False
     if not 0 < areas.sum() < np.inf:
         return _of_cloud(scan, rng)
     chosen = faces[faces_by_area(areas, SAMPLE)]
@@ -71,10 +90,10 @@ def _of_mesh(scan: Scan, rng: np.random.Generator) -> _Found:
     normals = np.cross(b - a, c - a)
     gaps = first_hits(vertices, faces, sample[probes], normals / lengths(normals)[:, None])
     corners = vertices if used.all() else vertices[used]
-    return sample, _at_most(corners, MOST_CORNERS, rng), float(areas.sum()), gaps
+    return _Surface(sample, _at_most(corners, MOST_CORNERS, rng), float(areas.sum()), gaps)
 
 
-def _of_cloud(scan: Scan, rng: np.random.Generator) -> _Found:
+def _of_cloud(scan: Scan, rng: np.random.Generator) -> _Surface:
     corners = _at_most(scan.vertices, MOST_CORNERS, rng)
     corners = corners[~far_points(corners)]
     points = _at_most(corners, MOST_POINTS, rng)
@@ -88,8 +107,12 @@ def _of_cloud(scan: Scan, rng: np.random.Generator) -> _Found:
     probes = np.linspace(0, len(sample) - 1, PROBES).astype(int)
     near, reach = near[probes], reach[probes]
     normals = local_planes(points, near)[0]
-    gaps = _gaps_in_cloud(points - sample[0], points[near].mean(1) - sample[0], normals, reach)
-    return sample, corners, float(area), gaps
+    starts = points[near].mean(1)
+    gaps = _gaps_in_cloud(points - sample[0], starts - sample[0], normals, reach)
+    scatter = np.einsum("pki,pi->pk", points[near] - starts[:, None], normals).std(1)
+    # In a sparse cloud, the scatter about a plane is the surface's own curve.
+    noise = float(np.median(scatter)) if len(points) >= DENSE else 0
+    return _Surface(sample, corners, float(area), gaps, noise)
 
 
 def _gaps_in_cloud(

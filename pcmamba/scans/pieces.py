@@ -102,7 +102,9 @@ def _is_clean(glance: Survey) -> bool:
             return False
     plane = largest_plane(glance, everything)
     # A glance may miss what lies on a large plane, so only a small one is judged by it.
-    return not plane or (plane.share < 0.25 and not support_in(plane, glance.points, least_bare=0.1))
+    return not plane or (
+        plane.share < 0.25 and not support_in(plane, glance.points, least_bare=0.1)
+    )
 
 
 def _close_look(scan: Scan) -> Survey:

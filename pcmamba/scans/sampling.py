@@ -20,7 +20,7 @@ class SurfacePoints:
     def __len__(self) -> int:
         return len(self.points)
 
-    def __getitem__(self, rows: np.ndarray) -> "SurfacePoints":
+    def __getitem__(self, rows: np.ndarray | slice) -> "SurfacePoints":
         return SurfacePoints(self.points[rows], self.sources[rows])
 
     def __add__(self, other: "SurfacePoints") -> "SurfacePoints":

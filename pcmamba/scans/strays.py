@@ -12,6 +12,7 @@ RADIAL_GAP = 1.5  # a connected surface has points at every distance from its mi
 CLUMP = 6  # this many evenly spaced points can stray together
 SPARSER = 1.8  # a suspect's neighbourhood is this much wider than those around it
 MAX_WELDED = 1_000_000  # vertices; a finer mesh's loose triangles are too small to matter
+COARSE = 1000  # with fewer faces, a real corner looks like a spike
 SPIKE = 5  # a loose triangle's longest edge over its shortest
 
 
@@ -44,6 +45,8 @@ def isolated_points(even: np.ndarray) -> np.ndarray:
 
 def stray_faces(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
     """Indices of triangles that are far away, float alone or in pairs, or stick out as spikes."""
+    if len(faces) < COARSE:
+        return np.empty(0, np.int64)
     if len(faces) < len(vertices) <= MAX_WELDED:  # a closed mesh has two faces to a vertex
         faces = first_copies(vertices)[faces]
     uses = np.bincount(faces.ravel(), minlength=len(vertices))

@@ -28,13 +28,15 @@ class Survey:
         if self.is_mesh:
             areas = np.nan_to_num(triangle_areas(scan.vertices, scan.faces), posinf=0)
             sample = sample_triangles(scan.vertices, scan.faces, areas, count, rng)
+            if not areas.any():
+                sample = sample[:1]
             points, sources = sample.points, sample.sources
         else:
             total = len(scan.vertices)
             sources = np.sort(rng.choice(total, min(count, total), replace=False))
             points = scan.vertices.take(sources, axis=0)
         radii = lengths(points - np.median(points[:: 1 + len(points) // 200], axis=0))
-        kept = radii <= ABSURD * np.median(radii)
+        kept = (radii < ABSURD * np.median(radii)) & (radii < 1e100)  # whose cube is finite
         if not self.is_mesh:
             kept &= first_copies(points) == np.arange(len(points))
         self.points = points[kept]

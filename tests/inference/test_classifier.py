@@ -172,8 +172,8 @@ def test_masked_points_are_left_out(classifier):
 
 
 def test_upright_objects_stay_whole(run, tmp_path):
-    pair = np.r_[tiny.shape("ball"), tiny.shape("rod") + (5, 0, 0)]
+    pair = np.r_[tiny.shape("ball"), tiny.shape("slab") / 2 + (5, 0, 0)]
     upright = changed(run, tmp_path / "m", handling=InputHandling(points=64))
     assert len(pcmamba.load(upright).classify_pieces(pair)) == 1
-    assert [r.label for r in pcmamba.load(run).classify_pieces(pair)] == ["ball", "rod"]
+    assert [r.label for r in pcmamba.load(run).classify_pieces(pair)] == ["ball", "slab"]
     assert pcmamba.load(run).classify(pair).label == "ball"

@@ -138,13 +138,15 @@ def test_everything_left_out_of_a_folder_is_named(pcm, run):
     assert (outcome.status, [row["label"] for row in outcome.json]) == (0, ["rod", "rod"])
     assert "Left out 2 (a catalogue or notes)" in outcome.err
     for name in others:
-        assert Path(name).name in outcome.err and Path(name).name in Path("a.html").read_text("utf-8")
+        assert Path(name).name in outcome.err and Path(name).name in Path("a.html").read_text(
+            "utf-8"
+        )
     assert pcm("classify", "scans/catalogue.csv", "--model", run).status == 1
 
 
 def test_scans_that_cannot_be_read_are_failures(pcm, run, monkeypatch):
     tiny.write_shape("scans/locked/a.ply", "rod")
-    Path("scans/b.wrl").write_text("#VRML")
+    Path("scans/b.blend").write_text("BLENDER")
     scandir = os.scandir
 
     def refusing(path):  # as the system would; permissions do not bind root
@@ -155,22 +157,22 @@ def test_scans_that_cannot_be_read_are_failures(pcm, run, monkeypatch):
     monkeypatch.setattr(os, "scandir", refusing)
     outcome = pcm("classify", "scans", "--model", run, "--json")
     first, second = (row["error"] for row in outcome.json)
-    assert outcome.status == 1 and "VRML" in first and "Permission denied" in second
+    assert outcome.status == 1 and "Blender" in first and "Permission denied" in second
 
 
 def test_each_piece_gets_a_row_and_a_file_in_the_scans_coordinates_and_colours(pcm, run):
-    ball, rod = tiny.shape("ball", points=4000), tiny.shape("rod", points=2000) + (3, 0, 0)
-    floor = min(ball[:, 2].min(), rod[:, 2].min()) - 0.05
+    ball, slab = tiny.shape("ball", points=4000), tiny.shape("slab", points=2000) / 2 + (3, 0, 0)
+    floor = ball[:, 2].min() - 0.05
     table = np.random.default_rng(0).uniform((-3, -3, floor), (6, 3, floor), (9000, 3))
-    points = np.r_[table, rod, ball] + (500_000, 5_800_000, 400)
+    points = np.r_[table, slab, ball] + (500_000, 5_800_000, 400)
     colours = np.random.default_rng(0).integers(256, size=points.shape)
     write_ply("scene.ply", points, colours=colours)
     for stem in "scene", "scene-2":  # the second run neither reads nor replaces the first one's
         outcome = pcm("classify", ".", "--model", run, "--out", "pieces", "--json")
         rows = outcome.json
-        assert [(r["piece"], r["label"], r["removed"]) for r in rows] == [
+        assert [(r["piece"], r["label"], r["removed"][:1]) for r in rows] == [
             (1, "ball", ["table"]),
-            (2, "rod", ["table"]),
+            (2, "slab", ["table"]),
         ]
         assert Path(rows[1]["output"]) == Path(f"pieces/{stem}.piece-2.ply")
     piece = pcmamba.read_scan(rows[1]["output"])

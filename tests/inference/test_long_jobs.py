@@ -48,7 +48,9 @@ def raising(error):
 
 
 def test_the_call_writes_the_commands_files(pcm, run, scans):
-    outcome = pcm("classify", scans, "--model", run, "--csv", "a.csv", "--report", "a.html", "--json")
+    outcome = pcm(
+        "classify", scans, "--model", run, "--csv", "a.csv", "--report", "a.html", "--json"
+    )
     rows = api.classify(scans, run, csv="b.csv", report=Path("b.html"))
     assert [dict(row) for row in rows] == outcome.json
     for suffix in "csv", "html":

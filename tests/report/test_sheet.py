@@ -28,7 +28,7 @@ def test_the_sheet_is_whole_and_offline(pcm, run):
     assert all(link.startswith("data:") or f'id="{link[1:]}"' in page for link in links)
     for row in outcome.json[:3]:
         article = page.partition(row["file"])[2].partition("</article>")[0]
-        assert f"{100 * row['confidence']:.1f} %" in article
+        assert f"{100 * row['confidence']:.1f} %" in article or row["verdict"] == "unfamiliar"
         assert re.findall(r"<figcaption><b>(\w+)", article) == [row["label"]] * 3
         picture = base64.b64decode(re.search(r'base64,([^"]*)', article)[1])
         views = np.hsplit(np.asarray(Image.open(io.BytesIO(picture)).convert("L")), 3)
@@ -48,7 +48,7 @@ def test_the_least_certain_come_first_and_names_stay_text(run, tmp_path):
     write_sheet(tmp_path / "a.html", [*results, Result("<u>", error="<u>")], classifier)
     page = (tmp_path / "a.html").read_text("utf-8")
     assert re.findall(r"&lt;u&gt;(\d)", page) == list("2310") and "<u>" not in page
-    unfamiliar = page.partition('<article class="unfamiliar">')[2].partition('"matches"')[0]
+    unfamiliar = page.partition('<article class="unfamiliar">')[2].partition("</article>")[0]
     assert "<b>unfamiliar</b>" in unfamiliar and " %" not in unfamiliar
     assert "&lt;u&gt; <span>3</span>" in page  # it is not counted under its label
 

@@ -17,7 +17,9 @@ forms = pytest.mark.parametrize("points", [None, 20_000], ids=["mesh", "cloud"])
 def stone(size=1.0, x=0.0):
     """A lumpy solid, about `size` long, that rests on z = 0."""
     mesh = creation.icosphere(3)
-    mesh.vertices *= (1 + 0.1 * np.sin(5 * mesh.vertices[:, [1]])) * size * np.array([0.5, 0.3, 0.2])
+    mesh.vertices *= (
+        (1 + 0.1 * np.sin(5 * mesh.vertices[:, [1]])) * size * np.array([0.5, 0.3, 0.2])
+    )
     return mesh.apply_translation([x, 0, -mesh.bounds[0, 2]])
 
 
@@ -132,7 +134,11 @@ def soup():
         [holed()],
         [soup()],
         [stone(), block([0.7, 0.5, 0.2], [0, 0, -0.1])],
-        [stone().apply_translation([0, 0, 0.5]), block([0.02, 0.02, 0.6], [0, 0, 0.3]), block([0.5, 0.5, 0.1])],
+        [
+            stone().apply_translation([0, 0, 0.5]),
+            block([0.02, 0.02, 0.6], [0, 0, 0.3]),
+            block([0.5, 0.5, 0.1]),
+        ],
     ],
     ids=["stone", "flat", "bar alone", "two walls", "gap", "soup", "on a plinth", "on a rod"],
 )
@@ -186,3 +192,12 @@ def test_measurements_of_known_shapes(points, seed, mesh, sides, thickness):
 def test_only_two_walls_have_a_thickness(points):
     assert measure(scanned([dome(1)], points)).thickness is None
     assert measure(scanned([dome(1), dome(0.93)], points)).thickness == pytest.approx(0.07, rel=0.1)
+
+
+def test_a_spike_is_not_measured_and_a_cones_tip_is():
+    mesh = ellipsoid()
+    spiked = Scan(
+        np.r_[mesh.vertices, [(9, 0, 0)]], np.r_[mesh.faces, [(*mesh.faces[0, :2], 2562)]]
+    )
+    assert measure(spiked).length == pytest.approx(1, rel=0.05)
+    assert measure(scanned([creation.cone(0.1, 1)])).length == pytest.approx(1, rel=0.05)
