@@ -5,24 +5,36 @@ from typing import Any
 
 __version__ = "0.1.0"
 
-# Resolved on first use, so that `import pcmamba` does not import torch.
-_PUBLIC = {
+# Resolved on first use, so that `import pcmamba` does not import torch. __init__.pyi
+# gives their types.
+_MODULES = {
+    "Ablation": "ablation.results",
+    "Classifier": "inference.classifier",
+    "Evaluation": "evaluation.classes",
+    "PartEvaluation": "evaluation.parts",
     "PcmError": "errors",
-    "ablate": "ablation.ablate",
+    "Result": "inference.result",
+    "Scan": "scans.scan",
+    "Trained": "training.trainer",
+    "ablate": "api.ablation",
     "create_model": "models.architectures",
-    "evaluate": "evaluation.evaluate",
-    "finetune": "training.commands",
+    "evaluate": "api.evaluation",
+    "finetune": "api.training",
     "load": "inference.classifier",
     "prepare": "datasets.prepare",
-    "pretrain": "training.commands",
-    "profile": "profiling.profile",
+    "pretrain": "api.training",
+    "profile": "api.profiling",
     "read_scan": "scans.read",
-    "robustness": "evaluation.robustness",
+    "robustness": "api.evaluation",
 }
-__all__ = list(_PUBLIC)
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _PUBLIC:
+    if name not in _MODULES:
         raise AttributeError(f"module 'pcmamba' has no attribute {name!r}")
-    return getattr(import_module(f"pcmamba.{_PUBLIC[name]}"), name)
+    return getattr(import_module(f"pcmamba.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_MODULES})

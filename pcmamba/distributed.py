@@ -1,4 +1,4 @@
-"""Several processes under torchrun. In a lone process every function here is a no-op."""
+"""Several processes, from `--devices` or torchrun. In a lone one, these functions are no-ops."""
 
 import logging
 import os
@@ -29,15 +29,20 @@ def is_writer() -> bool:
 
 
 @contextmanager
-def joined(device_name: str | None) -> Iterator[torch.device]:
-    """Join the other processes, if torchrun started any, and yield this one's device."""
+def joined(device_name: str | None, rendezvous: str = "env://") -> Iterator[torch.device]:
+    """Join the other processes, if any were started, and yield this one's device."""
     device = choose_device(device_name)
     if "LOCAL_RANK" not in os.environ or world_size() > 1:
         yield device
         return
     if device.type == "cuda":
         device = choose_device(f"cuda:{os.environ['LOCAL_RANK']}")
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    dist.init_process_group(
+        "nccl" if device.type == "cuda" else "gloo",
+        rendezvous,
+        rank=int(os.environ["RANK"]),
+        world_size=int(os.environ["WORLD_SIZE"]),
+    )
     if not is_writer():
         progress.log.setLevel(logging.ERROR)
         progress.show_with(None)

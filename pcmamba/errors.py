@@ -1,6 +1,8 @@
 """Faults that the user can mend. The command line shows them as one message."""
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -19,6 +21,20 @@ class UsageError(PcmError):
 def unknown(what: str, name: str, choices: Iterable[str]) -> UsageError:
     """The error for a name that is not one of `choices`; it suggests the nearest."""
     choices = list(choices)
-    nearest = get_close_matches(name, choices, n=1)
+    nearest = get_close_matches(str(name), choices, n=1)
     hint = f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(choices)}."
     return UsageError(f"Unknown {what} '{name}'. {hint}")
+
+
+@contextmanager
+def memory_advice(remedy: str) -> Iterator[None]:
+    """Turn running out of memory, on a GPU or the CPU, into one message with the `remedy`."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        torch = sys.modules.get("torch")
+        if torch and isinstance(error, torch.OutOfMemoryError):
+            raise PcmError(f"The GPU ran out of memory. {remedy}") from None
+        if isinstance(error, MemoryError) or "DefaultCPUAllocator" in str(error):
+            raise PcmError(f"The computer ran out of memory. {remedy}") from None
+        raise

@@ -28,9 +28,8 @@ def read_preset(kind: Kind, name: str) -> dict[str, Any]:
     if name not in preset_names(kind):
         raise unknown(_NOUNS[kind], name, preset_names(kind))
     values = read_yaml(_FOLDER / kind / f"{name}.yaml")
-    return (
-        merged(read_preset(kind, values.pop("extends")), values) if "extends" in values else values
-    )
+    base = values.pop("extends", None)
+    return merged(read_preset(kind, base), values) if base else values
 
 
 def parse_yaml(text: str | bytes) -> Any:
@@ -57,7 +56,7 @@ def parse_yaml(text: str | bytes) -> Any:
 
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
-        with path.open("rb") as file:
+        with path.expanduser().open("rb") as file:
             values = parse_yaml(file.read(MOST_SIZE + 1))
     except ValueError as error:
         raise UsageError(f"{path}: not valid YAML ({error}).") from None
@@ -80,3 +79,14 @@ def merged(*layers: dict[str, Any], depth: int = 0) -> dict[str, Any]:
                 value = merged(earlier if isinstance(earlier, dict) else {}, value, depth=depth + 1)
             result[key] = value
     return result
+
+
+def flattened(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """{"model": {"heads": 4}} -> {"model.heads": 4}."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        if isinstance(value, dict):
+            flat |= flattened(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
+    return flat

@@ -36,6 +36,16 @@ class Change:
 # The format that brought the change, and the name of the record's class or of a base class.
 CHANGES: dict[tuple[int, str], Change] = {
     (2, "ModelCard"): Change(implied={"views": lambda old: 2 if old["handling"]["clean"] else 1}),
+    (2, "SeenRecord"): Change(
+        removed=("train", "val", "groups"),
+        implied={
+            "lineage": lambda old: [
+                {"use": "training", "hashes": old["train"], "statues": old["groups"]},
+                {"use": "validation", "hashes": old["val"]},
+            ]
+        },
+    ),
+    (2, "Position"): Change(renamed={"kept_epoch": "best_epoch", "merit": "best_metric"}),
 }
 
 

@@ -64,7 +64,7 @@ def test_what_a_user_gives_stays_strict(monkeypatch):
 
 
 def test_every_change_names_a_record_and_its_keys():
-    import_module("pcmamba.ablation.ablate")  # and with it every stored record
+    import_module("pcmamba.api.ablation")  # and with it every stored record
     kinds, pending = {}, [Record]
     while pending:
         kind = pending.pop()

@@ -44,6 +44,12 @@ def shape(name, seed=0, points=600):
     return cloud * sides * rng.uniform(0.9, 1.1, 3)
 
 
+def piece(name, seed=0, points=600):
+    """A `shape` with bends of its own. Two plain balls can be so alike that they are twins."""
+    rng, cloud = np.random.default_rng([seed, 1]), shape(name, seed, points)
+    return cloud + 0.1 * np.sin(cloud @ rng.normal(scale=2, size=(3, 3)) + rng.uniform(0, 6, 3))
+
+
 def write_shape(path, name, seed=0, points=600):
     write_ply(path, shape(name, seed, points))
     return Path(path)
@@ -53,14 +59,14 @@ def write_classes(folder, count=10, names=SHAPES):
     """`folder/<name>/<name>-<number>.ply`, from seed 1000 on, so that small seeds are unseen."""
     for name in names:
         for number in range(count):
-            write_shape(Path(folder, name, f"{name}-{number}.ply"), name, 1000 + number)
+            write_ply(Path(folder, name, f"{name}-{number}.ply"), piece(name, 1000 + number))
     return Path(folder)
 
 
 def write_parts(path, count=20):
     """For `pcm prepare arrays`: balls with the parts 0 and 1, rods with 2 and 3; odd ones above."""
     category = np.arange(2 * count) % 2
-    points = np.stack([shape(SHAPES[c], 1000 + n, 128) for n, c in enumerate(category)])
+    points = np.stack([piece(SHAPES[c], 1000 + n, 128) for n, c in enumerate(category)])
     np.savez(
         path,
         points=points.astype(np.float32),

@@ -48,7 +48,7 @@ class Study(Record, coerce_numbers_to_str=True):
         return merged(self.set, variant.set)
 
 
-class Listed(Record):
+class StudySummary(Record):
     study: str
     about: str
     models: list[str]
@@ -65,9 +65,11 @@ def read_study(name: str) -> Study:
         raise UsageError(f"{name}: {first_fault(error)}.") from None
 
 
-def list_studies() -> list[Listed]:
+def list_studies() -> list[StudySummary]:
     studies = {name: read_study(name) for name in preset_names("studies")}
     return [
-        Listed(study=name, about=s.about, models=s.fits, preset=s.preset, variants=list(s.variants))
+        StudySummary(
+            study=name, about=s.about, models=s.fits, preset=s.preset, variants=list(s.variants)
+        )
         for name, s in studies.items()
     ]

@@ -1,1 +1,1 @@
-"""Each command as one call, which does its work and writes its files."""
+"""Each command as one Python call, which does the work and writes the same files."""

@@ -48,8 +48,8 @@ def command(
     only: Annotated[
         list[str] | None, Option(metavar="VARIANT", help="Keep this variant. Repeatable.")
     ] = None,
-    overrides: options.Overrides = None,
-    pretrain_overrides: Annotated[
+    settings: options.Overrides = None,
+    pretrain_settings: Annotated[
         list[str] | None,
         Option(
             "--set-pretrain",
@@ -77,7 +77,7 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Compare variants of a model over seeds, beside the paper's figures."""
-    from pcmamba.ablation.ablate import ablate
+    from pcmamba.api.ablation import ablate
     from pcmamba.report import ablation as report
 
     result = ablate(
@@ -88,8 +88,8 @@ def command(
         seeds=seeds,
         minutes=minutes,
         only=only,
-        settings=overrides,
-        pretrain_settings=pretrain_overrides,
+        settings=settings,
+        pretrain_settings=pretrain_settings,
         split=split,
         out=out,
         dry_run=dry_run,
@@ -108,8 +108,6 @@ def command(
     if dry_run:
         console.notice("Wrote nothing. Next: the same command without --dry-run.")
         return
-    files = report.write_report(result)
-    console.notice(f"Wrote {', '.join(file.name for file in files)} in {result.folder}.")
     if any(row.error for row in result.rows):
         raise Exit(1)
     console.notice("Next: the same command with more --seeds, or `pcm ablate` for other studies.")

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from pcmamba.cli import options
-from pcmamba.cli.launch import launch
 from pcmamba.errors import UsageError
 from pcmamba.report import console
 
@@ -22,7 +21,8 @@ def command(
     ],
     data: options.Data = None,
     split: Annotated[
-        str, Option(help="test, val, train or all. Test and all leave out what the run has seen.")
+        str,
+        Option(help="test, val, train or all. Test and all leave out what the weights have seen."),
     ] = "test",
     votes: Annotated[
         int, Option(min=1, help="Also score the mean of this many resampled, rescaled passes.")
@@ -44,7 +44,6 @@ def command(
         raise UsageError("Give one run at a time, or add --robustness to compare several.")
     if votes > 1 and corrupted:
         raise UsageError("--robustness does not vote. Leave out --votes.")
-    launch(devices, device)
     from pcmamba import distributed
 
     shared: dict[str, Any] = {
@@ -53,17 +52,18 @@ def command(
         "batch_size": batch_size,
         "data_dir": data_dir,
         "device": device,
+        "devices": devices,
         "backend": backend,
     }
     if corrupted:
-        from pcmamba.evaluation.robustness import robustness
+        from pcmamba.api.evaluation import robustness
         from pcmamba.report.robustness import show_robustness
 
         curves = robustness(runs, **shared)
         if distributed.is_writer():
             show_robustness(curves, as_json)
     else:
-        from pcmamba.evaluation.evaluate import evaluate
+        from pcmamba.api.evaluation import evaluate
         from pcmamba.report.evaluation import show_evaluation
 
         result = evaluate(runs[0], votes=votes, **shared)

@@ -6,7 +6,6 @@ from typing import Annotated
 from typer import Option
 
 from pcmamba.cli import options
-from pcmamba.cli.launch import launch
 from pcmamba.report import console
 
 EXAMPLE = "pcm finetune mlgtm-small --preset terracotta --set epochs=10"
@@ -31,7 +30,7 @@ def command(
             show_default="validation",
         ),
     ] = None,
-    overrides: options.Overrides = None,
+    settings: options.Overrides = None,
     out: options.Out = None,
     resume: options.Resume = False,
     data_dir: options.DataDir = None,
@@ -41,10 +40,9 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Train a model for classes, parts or few-shot folds."""
-    launch(devices, device)
     from pcmamba import distributed
+    from pcmamba.api.training import finetune
     from pcmamba.report.training import show_trained
-    from pcmamba.training.commands import finetune
 
     trained = finetune(
         model,
@@ -52,11 +50,12 @@ def command(
         data=data,
         start=start,
         protocol=protocol,
-        settings=overrides,
+        settings=settings,
         out=out,
         resume=resume,
         data_dir=data_dir,
         device=device,
+        devices=devices,
         backend=backend,
     )
     if distributed.is_writer():

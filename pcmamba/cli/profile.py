@@ -29,7 +29,7 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Count a model's parameters and multiply-accumulates, and measure its time and memory."""
-    from pcmamba.profiling.profile import profile
+    from pcmamba.api.profiling import profile
     from pcmamba.report.profiling import show_profile
 
     rows = profile(models, tokens=tokens, batch_size=batch_size, device=device, backend=backend)

@@ -10,14 +10,18 @@ EPISODE_TAG = "episode"
 TEST_SHAPES = 20  # for each class of an episode
 
 
+def size_name(ways: int, shots: int) -> str:
+    return f"{ways}way_{shots}shot"
+
+
 def episode_name(ways: int, shots: int, fold: int) -> str:
-    return f"{ways}way_{shots}shot/{fold}"
+    return f"{size_name(ways, shots)}/{fold}"
 
 
 def episode_rows(
     prepared: PreparedSet, ways: int, shots: int, fold: int
 ) -> tuple[np.ndarray, np.ndarray, bool]:
-    """The rows to train on, the rows to test on, and whether the fold is an official one."""
+    """The support rows, the query rows, and whether the fold is an official one."""
     episodes = np.array([sample.tags.get(EPISODE_TAG, "") for sample in prepared.index.samples])
     train, test = prepared.rows("train"), prepared.rows("test")
     if (episodes != "").any():
@@ -32,7 +36,7 @@ def episode_rows(
         (train[labels[train] == label], test[labels[test] == label])
         for label in range(len(prepared.index.classes))
     ]
-    pools = [(taught, tested) for taught, tested in pools if len(taught) >= shots and len(tested)]
+    pools = [(support, query) for support, query in pools if len(support) >= shots and len(query)]
     if len(pools) < ways:
         raise PcmError(
             f"{prepared.path}: {len(pools)} classes have {shots} training samples and one to test "
@@ -40,6 +44,6 @@ def episode_rows(
         )
     rng = np.random.default_rng([ways, shots, fold])
     chosen = [pools[place] for place in sorted(rng.choice(len(pools), ways, replace=False))]
-    train = np.concatenate([rng.permutation(taught)[:shots] for taught, _ in chosen])
-    test = np.concatenate([rng.permutation(tested)[:TEST_SHAPES] for _, tested in chosen])
+    train = np.concatenate([rng.permutation(support)[:shots] for support, _ in chosen])
+    test = np.concatenate([rng.permutation(query)[:TEST_SHAPES] for _, query in chosen])
     return np.sort(train), np.sort(test), False

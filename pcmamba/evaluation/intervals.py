@@ -10,10 +10,10 @@ Z = 1.959964
 RESAMPLES = 2000
 
 
-def wilson(share: float, samples: float) -> Interval:
-    middle = share + Z**2 / (2 * samples)
-    reach = Z * math.sqrt(share * (1 - share) / samples + Z**2 / (4 * samples**2))
-    scale = 1 + Z**2 / samples
+def wilson(share: float, samples: float, z: float = Z) -> Interval:
+    middle = share + z**2 / (2 * samples)
+    reach = z * math.sqrt(share * (1 - share) / samples + z**2 / (4 * samples**2))
+    scale = 1 + z**2 / samples
     # Rounding must not put a share of 0 or 1 outside its own interval.
     low, high = min((middle - reach) / scale, share), max((middle + reach) / scale, share)
     return max(float(low), 0.0), min(float(high), 1.0)

@@ -5,11 +5,9 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from pcmamba.errors import PcmError
 from pcmamba.evaluation import metrics
 from pcmamba.evaluation.intervals import Interval, bootstrap
-from pcmamba.evaluation.predict import Arrays, over_batches, part_scores
-from pcmamba.evaluation.trial import Scored, Trial
+from pcmamba.evaluation.setup import Scored, Setup
 from pcmamba.records import Record
 
 
@@ -35,52 +33,28 @@ class PartEvaluation(Scored):
     shapes: list[Segmentation] = Field(exclude=True, repr=False)
 
 
-def evaluate_parts(trial: Trial) -> PartEvaluation:
-    card, categories = trial.stored.card, trial.labels[trial.rows]
-    offsets, truth = card.part_offsets, _true_parts(trial)
-
-    def segment(rows: np.ndarray) -> Arrays:
-        logits = part_scores(trial.stored.network, trial.clouds(rows), trial.labels[rows], offsets)
-        return (logits.argmax(2).short().cpu().numpy(),)
-
-    predicted = over_batches(segment, trial.rows, trial.batch_size, "Segmenting")[0]
-    first = np.array(offsets)[categories, None]
-    ious = metrics.shape_ious(truth + first, predicted, categories, offsets)
-    scores: dict[str, Any] = metrics.mious(ious, categories)
-    groups = [sample.group for sample in trial.samples]
-    by_category = {name: ious[categories == n] for n, name in enumerate(card.classes)}
+def evaluate_parts(setup: Setup) -> PartEvaluation:
+    subset = setup.subset
+    found, categories = setup.scorer.parts(subset), subset.labels
+    scores: dict[str, Any] = metrics.mious(found.ious, categories)
+    statues = [sample.group for sample in subset.samples]
+    by_category = {name: found.ious[categories == n] for n, name in enumerate(subset.classes)}
     return PartEvaluation(
-        **trial.summary.model_dump() | scores,
-        intervals=dict(zip(scores, bootstrap(ious, categories, groups))),
+        **setup.summary.model_dump() | scores,
+        intervals=dict(zip(scores, bootstrap(found.ious, categories, statues))),
         per_class={
-            name: CategoryScore(samples=len(own), miou=own.mean() if len(own) else None)
-            for name, own in by_category.items()
+            name: CategoryScore(samples=len(ious), miou=ious.mean() if len(ious) else None)
+            for name, ious in by_category.items()
         },
         shapes=[
             Segmentation(
                 id=sample.id,
-                row=trial.rows[n],
-                category=card.classes[categories[n]],
-                iou=ious[n],
-                truth=truth[n],
-                predicted=predicted[n] - first[n],
+                row=subset.rows[n],
+                category=subset.classes[categories[n]],
+                iou=found.ious[n],
+                truth=found.truth[n],
+                predicted=found.predicted[n],
             )
-            for n, sample in enumerate(trial.samples)
+            for n, sample in enumerate(subset.samples)
         ],
     )
-
-
-def _true_parts(trial: Trial) -> np.ndarray:
-    """(samples, points), counted within each category, as another set may order them otherwise."""
-    prepared, rows = trial.prepared, trial.rows
-    if prepared.parts is None:
-        raise PcmError(f"{prepared.path}: has no part labels. Use another --data.")
-    offsets, labels = np.array(prepared.index.part_offsets), prepared.labels[rows]
-    given = np.diff(offsets)[labels]
-    known = np.diff(trial.stored.card.part_offsets)[trial.labels[rows]]
-    for n in np.flatnonzero(given != known):
-        raise PcmError(
-            f"{prepared.path}: its {prepared.index.classes[labels[n]]} has {given[n]} parts, and "
-            f"that of {trial.stored.path} has {known[n]}. Use another --data."
-        )
-    return prepared.parts[rows, : trial.points] - offsets[labels, None]

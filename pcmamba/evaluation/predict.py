@@ -1,6 +1,6 @@
 """Runs a trained network over clouds, in float32, the same way for every command."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -9,12 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pcmamba import distributed
-from pcmamba.datasets.augment import TURNS
+from pcmamba.datasets.augment import TURNS, Augmentation, augment
+from pcmamba.isolation import mixed_seed
 from pcmamba.models.base import PointClassifier
 from pcmamba.models.calibration import Calibration, Verdict, energy_score, probabilities
 from pcmamba.models.file import ModelCard
-from pcmamba.progress import track
 from pcmamba.scans.model_input import model_inputs
 from pcmamba.scans.scan import Scan
 
@@ -24,17 +23,6 @@ PASSES_AT_ONCE = 16
 
 def device_of(network: nn.Module) -> torch.device:
     return next(network.parameters()).device
-
-
-def over_batches(
-    work: Callable[[np.ndarray], Arrays], rows: np.ndarray, batch_size: int, description: str
-) -> Arrays:
-    """Join `work(batch of rows)` in order. Processes share the batches, so none is padded."""
-    batches = [rows[start : start + batch_size] for start in range(0, len(rows), batch_size)]
-    own = batches[distributed.rank() :: distributed.world_size()]
-    shares = distributed.all_gather([work(batch) for batch in track(own, description, len(own))])
-    done = [shares[n % len(shares)][n // len(shares)] for n in range(len(batches))]
-    return tuple(np.concatenate(column) for column in zip(*done))
 
 
 @torch.inference_mode()
@@ -125,6 +113,26 @@ class Predictor:
         return Predictions(
             logits.cpu().numpy(), features.mean(1).cpu().numpy(), self.card.calibration
         )
+
+    def votes(
+        self, pools: np.ndarray, seeds: np.ndarray, votes: int, scaling: Augmentation
+    ) -> np.ndarray:
+        """(clouds, pool, 3) -> (clouds, classes): mean logits of rescaled random subsets.
+
+        Each cloud has its own seed, so its batch mates do not matter.
+        """
+        principal = self.card.handling.frame == "principal"
+
+        def subset(pool: np.ndarray, seed: int) -> Tensor:
+            torch.default_generator.manual_seed(seed)
+            chosen = torch.randperm(len(pool))[: self.card.handling.points]
+            return augment(torch.from_numpy(pool)[None, chosen], scaling, principal)
+
+        logits = []
+        for vote in range(votes):
+            clouds = [subset(pool, mixed_seed(seed, vote)) for pool, seed in zip(pools, seeds)]
+            logits.append(self.classes(torch.cat(clouds)).logits.mean(1))
+        return np.mean(logits, 0)
 
     def parts(self, clouds: np.ndarray | Tensor, categories: np.ndarray) -> np.ndarray:
         """(clouds, n, 3) -> (clouds, n): each point's part, among those of its category."""

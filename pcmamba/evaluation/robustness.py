@@ -1,21 +1,17 @@
 """Accuracy on thinned, noisy and turned clouds, without retraining (MLGTM's Figures 8 and 9)."""
 
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
-import torch
 from scipy.spatial.transform import Rotation
 
-from pcmamba import distributed, ops
-from pcmamba.errors import UsageError
 from pcmamba.evaluation import metrics
-from pcmamba.evaluation.evaluate import class_logits
-from pcmamba.evaluation.predict import Arrays, over_batches
-from pcmamba.evaluation.trial import Scored, Trial, open_trial
+from pcmamba.evaluation.setup import Scored, Setup
+from pcmamba.evaluation.subset import Arrays, Subset, over_batches
 from pcmamba.records import Record
-from pcmamba.scans.frame import fit_frame
+from pcmamba.scans.handling import InputHandling
+from pcmamba.scans.model_input import to_model_input
+from pcmamba.scans.scan import Scan
 
 Corruption = Literal["points", "noise", "rotation"]
 LEVELS: dict[Corruption, tuple[float, ...]] = {  # each starts from the whole, clean cloud
@@ -37,26 +33,6 @@ class Robustness(Scored):
     rows: list[Corrupted]
 
 
-def robustness(
-    runs: str | Path | Sequence[str | Path],
-    *,
-    data: str | Path | None = None,
-    split: str = "test",
-    batch_size: int | None = None,
-    data_dir: str | Path | None = None,
-    device: str | None = None,
-    backend: str | None = None,
-) -> list[Robustness]:
-    """A record for each run. The corruptions are seeded, so all runs meet the same ones."""
-    sources = [runs] if isinstance(runs, str | Path) else list(runs)
-    with ops.use_backend(backend), distributed.joined(device) as own_device:
-        trials = [open_trial(run, data, split, data_dir, own_device, batch_size) for run in sources]
-        for source, trial in zip(sources, trials):
-            if trial.stored.card.task != "classes":
-                raise UsageError(f"--robustness is for classifiers, and {source} labels parts.")
-        return [_curves(str(source), trial) for source, trial in zip(sources, trials)]
-
-
 def corrupt(cloud: np.ndarray, corruption: Corruption, level: float, seed: int) -> np.ndarray:
     """(n, 3). A seed gives the same order, noise or axis at every level, which smooths curves."""
     rng = np.random.default_rng(seed)
@@ -70,31 +46,40 @@ def corrupt(cloud: np.ndarray, corruption: Corruption, level: float, seed: int) 
     return turn.apply(cloud - cloud.mean(0)) + cloud.mean(0)
 
 
-def _curves(run: str, trial: Trial) -> Robustness:
+def as_model_input(cloud: np.ndarray, handling: InputHandling) -> np.ndarray:
+    """A user's scan is cleaned and framed as in `classify`; a benchmark's cloud stays as it is."""
+    if not handling.clean:
+        return cloud.astype(np.float32)
+    upright = handling.model_copy(update={"up": "y"})  # the set has turned it already
+    return to_model_input(Scan(cloud.astype(np.float64)), upright)
+
+
+def robustness_curves(setup: Setup) -> Robustness:
+    """The corruptions are seeded by the sample's row, so all runs meet the same ones."""
+    scorer, subset = setup.scorer, setup.subset
+    points = min(scorer.points, subset.prepared.index.handling.points)
     levels = LEVELS.copy()
-    levels["points"] = (trial.points, *(n for n in LEVELS["points"] if n < trial.points))
-    cases = [(kind, level) for kind in levels for level in levels[kind]]
+    levels["points"] = (points, *(n for n in LEVELS["points"] if n < points))
     harmful = [(kind, level) for kind in levels for level in levels[kind][1:]]
 
-    def damaged(row: int, corruption: Corruption, level: float) -> np.ndarray:
-        cloud = corrupt(trial.prepared.points[row, : trial.points], corruption, level, row)
-        if trial.principal:  # `classify` would find the frame from the damaged scan
-            return fit_frame(cloud.astype(np.float64), trial.stored.card.handling).apply(cloud)
-        return cloud.astype(np.float32)
+    def predict(batch: Subset) -> Arrays:
+        clouds = batch.clouds(points)
+        versions = [clouds]
+        for kind, level in harmful:
+            damaged = [corrupt(cloud, kind, level, row) for cloud, row in zip(clouds, batch.rows)]
+            versions.append(np.stack([as_model_input(d, scorer.card.handling) for d in damaged]))
+        return tuple(setup.checked(scorer.predictor.classes(each)).labels for each in versions)
 
-    def predict(rows: np.ndarray) -> Arrays:
-        batches = [trial.clouds(rows)]
-        batches += [torch.tensor(np.stack([damaged(r, *case) for r in rows])) for case in harmful]
-        return tuple(class_logits(trial, clouds).mean(1).argmax(1) for clouds in batches)
-
-    clean, *others = over_batches(predict, trial.rows, trial.batch_size, f"Corrupting for {run}")
-    predicted, truth = dict(zip(harmful, others)), trial.labels[trial.rows]
+    description = f"Corrupting for {setup.source}"
+    whole, *others = over_batches(predict, subset, scorer.batch_size, description)
+    predicted = dict(zip(harmful, others))
     rows = [
         Corrupted(
             corruption=kind,
             level=level,
-            **metrics.accuracies(truth, predicted.get((kind, level), clean)),
+            **metrics.accuracies(subset.labels, predicted.get((kind, level), whole)),
         )
-        for kind, level in cases
+        for kind in levels
+        for level in levels[kind]
     ]
-    return Robustness(**dict(trial.summary), run=run, rows=rows)
+    return Robustness(**dict(setup.summary), run=setup.source, rows=rows)

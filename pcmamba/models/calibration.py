@@ -12,13 +12,21 @@ Verdict = Literal["confident", "unsure", "unfamiliar"]
 
 class Calibration(Record):
     temperature: float = Field(ge=0.01)
-    confident_from: float  # the least top probability of a confident answer
+    # The least top probability of a confident answer. None: no answer is sure enough.
+    confident_from: float | None
     familiar_from: float  # the least `energy_score` of a piece like the training data
+    # Of the validation samples: how many there were, were confident, and the share of those that
+    # was right. Files of format 1 do not say.
+    samples: int | None = None
+    confident: int | None = None
+    precision: float | None = None
 
-    def verdict(self, confidence: float, familiar: float) -> Verdict:
-        if familiar < self.familiar_from:
+    def verdict(self, confidence: float, energy: float) -> Verdict:
+        if energy < self.familiar_from:
             return "unfamiliar"
-        return "confident" if confidence >= self.confident_from else "unsure"
+        if self.confident_from is None or confidence < self.confident_from:
+            return "unsure"
+        return "confident"
 
 
 def probabilities(logits: np.ndarray, temperature: float = 1.0) -> np.ndarray:

@@ -1,21 +1,23 @@
 """The model file: one `.safetensors` with all that is needed to use a model, and no user scan."""
 
-import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import torch
 from pydantic import Field, model_validator
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from pcmamba.errors import PcmError, UsageError
 from pcmamba.models.architectures import ModelSettings
 from pcmamba.models.base import PointClassifier, require_sound_classes
 from pcmamba.models.calibration import Calibration
+from pcmamba.models.lineage import Lineage
 from pcmamba.models.manbo import ManboSettings
 from pcmamba.models.reconstruction import Reconstructor
 from pcmamba.progress import log
@@ -26,11 +28,12 @@ from pcmamba.versioning import dump_record, parse_record
 
 MODEL_FILE = "model.safetensors"  # its name in a run
 BUNDLED = Path(__file__).parent / "bundled"
+CardTask = Literal["classes", "parts", "reconstruction"]  # what a network's outputs are
 
 
 class ModelCard(Record):
     name: str
-    task: Literal["classes", "parts", "reconstruction"]
+    task: CardTask
     model: ModelSettings
     classes: list[str] = []  # for parts, the categories
     part_offsets: list[int] = []
@@ -39,6 +42,7 @@ class ModelCard(Record):
     views: int = Field(1, ge=1, le=16)
     calibration: Calibration | None = None
     origin: dict[str, str | int] = {}
+    lineage: Lineage = []  # empty in files of format 1, whose runs list it in seen.json
     finished: bool = True  # false while its run still trains, or after that was stopped
 
     @model_validator(mode="after")
@@ -79,22 +83,39 @@ def write_tensors(path: Path, tensors: dict[str, Tensor], record: Record) -> Non
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], str]:
     """What `write_tensors` wrote: the tensors, and the record as text."""
+    with _opened(path) as file:
+        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        return tensors, _record_text(file)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
     try:
         with safe_open(path, "pt") as file:
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-            return tensors, (file.metadata() or {}).get("pcmamba", "")
+            yield file
     except SafetensorError as error:
         raise PcmError(f"{path}: cut short, or not a model file ({error}).") from None
 
 
+def _record_text(file: Any) -> str:
+    return (file.metadata() or {}).get("pcmamba", "")
+
+
 def model_path(source: str | Path) -> Path:
     """The model file of a run, of `bundled`, or the file itself."""
-    path = BUNDLED if source == "bundled" else Path(source)
+    path = BUNDLED if source == "bundled" else Path(source).expanduser()
     if not path.exists():
         raise PcmError(f"{path}: no such run or model file.")
     if path.is_dir() and not (path / MODEL_FILE).is_file():
         raise PcmError(f"{path}: holds no {MODEL_FILE}. If its training stopped, use --resume.")
     return path / MODEL_FILE if path.is_dir() else path
+
+
+def read_card(source: str | Path) -> ModelCard:
+    """Without the weights."""
+    path = model_path(source)
+    with _opened(path) as file:
+        return parse_record(ModelCard, _record_text(file), path)
 
 
 def load_model(source: str | Path, device: torch.device | str = "cpu") -> StoredModel:
@@ -116,16 +137,33 @@ def layouts(tensors: dict[str, Tensor]) -> dict[str, tuple[torch.Size, torch.dty
     return {name: (tensor.shape, tensor.dtype) for name, tensor in tensors.items()}
 
 
+class _Uninitialised(TorchFunctionMode):
+    """Layers draw no random numbers, and stop once they have taken more than `room` numbers.
+
+    The `meta` device would do both, but its first use imports two seconds' worth of torch.
+    """
+
+    def __init__(self, room: int) -> None:
+        self.room = room
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if getattr(function, "__name__", "").endswith(("uniform_", "normal_")):
+            return args[0] if args else kwargs["tensor"]
+        if function in (torch.randn, torch.rand):
+            function = torch.empty
+        result = function(*args, **kwargs)
+        if function in (torch.empty, torch.zeros, torch.ones):
+            self.room -= result.numel()
+            if self.room < 0:
+                raise MemoryError
+        return result
+
+
 def _build_within(card: ModelCard, weights: int) -> nn.Module | None:
     """None as soon as the network outgrows the file, so that a card cannot exhaust the memory."""
-    thread = threading.get_ident()
-
-    def count(module: nn.Module, name: str, parameter: Tensor) -> None:
-        nonlocal weights
-        if threading.get_ident() == thread and (weights := weights - parameter.numel()) < 0:
-            raise MemoryError
-
-    hook = nn.modules.module.register_module_parameter_registration_hook(count)
-    with hook, torch.random.fork_rng(devices=[]), suppress(MemoryError, RuntimeError, UsageError):
-        return card.build()
+    with suppress(MemoryError, RuntimeError, UsageError), _Uninitialised(room=2 * weights):
+        return card.build().float()
     return None

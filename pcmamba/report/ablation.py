@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pcmamba.ablation.comparison import Ablation, Row
-from pcmamba.ablation.study import Listed
+from pcmamba.ablation.results import Ablation, VariantScore
+from pcmamba.ablation.study import StudySummary
 from pcmamba.progress import duration
 from pcmamba.report import console
 from pcmamba.report.analyses import draw_analyses
@@ -30,7 +30,7 @@ MEASURES = {
 }
 
 
-def show_studies(studies: Sequence[Listed], as_json: bool) -> None:
+def show_studies(studies: Sequence[StudySummary], as_json: bool) -> None:
     if as_json:
         console.print_json([each.model_dump() for each in studies])
         return
@@ -67,7 +67,7 @@ def write_report(result: Ablation) -> list[Path]:
 
 def _title(result: Ablation) -> str:
     model = f"{result.model} on " if result.model else ""
-    seeds = f"{result.seeds} seed{'s' * (result.seeds > 1)}"
+    seeds = f"{result.seeds} seeds" if result.seeds > 1 else "1 seed"
     return f"{result.study}: {model}{result.data}, {result.split} split, {seeds}"
 
 
@@ -92,9 +92,10 @@ def _published(fraction: float | None) -> str:
     return _per_cent(fraction).removesuffix("0")
 
 
-def _score(row: Row) -> str:
+def _score(row: VariantScore) -> str:
     spread = f" ± {_per_cent(row.std)}" if len(row.scores) > 1 else ""
-    return _per_cent(row.mean) + spread + " (a run failed)" * bool(row.error)
+    failure = " (a run failed)" if row.error else ""
+    return _per_cent(row.mean) + spread + failure
 
 
 def _tables(result: Ablation) -> list[Table]:
@@ -152,7 +153,7 @@ def _draw_scores(result: Ablation, path: Path) -> Path:
     """The paper's figures get their own axis: their gaps would vanish on a small model's scale."""
     rows, metric = result.rows, METRICS[result.metric][0]
     published = any(row.paper is not None for row in rows)
-    figure, axes = panels(1, 1 + published, 4.5 if published else 7, 1.4 + 0.34 * len(rows))
+    figure, axes = panels(1, 2 if published else 1, 4.5 if published else 7, 1.4 + 0.34 * len(rows))
     ours, papers = axes[0, 0], axes[0, -1]
     for place, row in enumerate(rows):
         if row.mean is not None and row.std is not None:

@@ -69,10 +69,11 @@ def _draw_groups(arrays: Arrays, path: Path) -> Path:
 
 @plain_lettering()
 def _draw_embeddings(arrays: Arrays, path: Path) -> Path:
-    labels, classes, variants = arrays["labels"], arrays["classes"], arrays["variants"]
-    present = np.unique(labels)
+    classes, variants = arrays["classes"], arrays["variants"]
+    present = np.unique(np.concatenate([arrays[f"labels_{n}"] for n in range(len(variants))]))
     figure, axes = panels(1, len(variants), 4.2, 4.8 + 0.025 * min(len(present), NAMED_CLASSES))
-    for axis, name, embedding in zip(axes[0], variants, arrays["embeddings"]):
+    for n, (axis, name) in enumerate(zip(axes[0], variants)):
+        embedding, labels = arrays[f"embedding_{n}"], arrays[f"labels_{n}"]
         dots = [
             axis.scatter(
                 *embedding[labels == label].T,

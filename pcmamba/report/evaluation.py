@@ -2,14 +2,15 @@
 
 from pathlib import Path
 
-from pcmamba.evaluation.evaluate import Evaluation
+from pcmamba.evaluation.classes import Evaluation
 from pcmamba.evaluation.intervals import Interval
 from pcmamba.evaluation.parts import PartEvaluation
-from pcmamba.evaluation.trial import Scored, run_of
+from pcmamba.evaluation.setup import Scored, Setup
 from pcmamba.report import console
 from pcmamba.report.console import percent
 from pcmamba.report.evaluation_pictures import draw_confusion, draw_parts, draw_predictions
 from pcmamba.report.folders import new_folder, write_json
+from pcmamba.runs import run_of
 
 MOST_CLASSES_PRINTED = 8  # a larger confusion matrix is only drawn
 FEW_STATUES = 8  # resampling fewer says little about how statues differ
@@ -24,30 +25,34 @@ def results_folder(source: str, result: Scored) -> Path:
 def heading(source: str, result: Scored) -> str:
     statues = f", statues {result.statues:,}" if result.statues else ""
     left_out = f", left out {result.left_out:,}" if result.left_out else ""
+    overlap = f", overlapping {result.overlap:,}" if result.overlap else ""
     return (
         f"{source} on {Path(result.data).name} ({result.split}): "
-        f"samples {result.samples:,}{statues}{left_out}"
+        f"samples {result.samples:,}{statues}{left_out}{overlap}"
     )
 
 
-def show_evaluation(source: str, result: Evaluation | PartEvaluation, as_json: bool) -> None:
-    document = result.model_dump(mode="json")
-    if as_json:
-        console.print_json(document)
-    else:
-        if isinstance(result, Evaluation):
-            _print_classes(result)
-        else:
-            rows = [(name, s.samples, percent(s.miou)) for name, s in result.per_class.items()]
-            console.print_table(["category", "shapes", "mIoU"], rows)
-        _print_scores(source, result)
-    folder = results_folder(source, result)
+def write_evaluation(setup: Setup, result: Evaluation | PartEvaluation) -> list[Path]:
+    folder, document = results_folder(setup.source, result), result.model_dump(mode="json")
+    points = setup.subset.prepared.points
     written = [write_json(folder / "eval.json", document)]
+    if isinstance(result, PartEvaluation):
+        return written + draw_parts(result, points, folder)
+    if result.voted:  # under a name of its own too, which a plain evaluation leaves alone
+        written.append(write_json(folder / f"eval-{result.voted.votes}-votes.json", document))
+    return [*written, draw_confusion(result, folder), draw_predictions(result, points, folder)]
+
+
+def show_evaluation(source: str, result: Evaluation | PartEvaluation, as_json: bool) -> None:
+    if as_json:
+        console.print_json(result.model_dump(mode="json"))
+        return
     if isinstance(result, Evaluation):
-        written += draw_confusion(result, folder), draw_predictions(result, folder)
+        _print_classes(result)
     else:
-        written += draw_parts(result, folder)
-    console.notice(f"Wrote {', '.join(path.name for path in written)} in {folder}.")
+        rows = [(name, s.samples, percent(s.miou)) for name, s in result.per_class.items()]
+        console.print_table(["category", "shapes", "mIoU"], rows)
+    _print_scores(source, result)
 
 
 def _between(interval: Interval | None) -> str:

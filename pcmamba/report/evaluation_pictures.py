@@ -10,8 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from matplotlib.figure import Figure
 
-from pcmamba.datasets.prepared import open_set
-from pcmamba.evaluation.evaluate import Evaluation
+from pcmamba.evaluation.classes import Evaluation
 from pcmamba.evaluation.parts import PartEvaluation
 from pcmamba.report.lettering import plain_lettering, shortened
 from pcmamba.report.plots import panels, save_figure
@@ -46,12 +45,11 @@ def draw_confusion(result: Evaluation, folder: Path) -> Path:
 
 
 @plain_lettering()
-def draw_predictions(result: Evaluation, folder: Path) -> Path:
+def draw_predictions(result: Evaluation, points: np.ndarray, folder: Path) -> Path:
     """Right answers from each class in turn, then the worst mistakes."""
     wrong = result.mistakes[:WRONG_SHOWN]
     right = [(each.label, each) for each in result.predictions if each.label == each.predicted]
     shown = _in_turn(right)[: RIGHT_SHOWN + WRONG_SHOWN - len(wrong)] + wrong
-    points = open_set(result.data).points
     figure, axes = _sheet(len(shown), height=2.8)
     for axis, each in zip(axes, shown):
         axis.imshow(render(points[each.row]))
@@ -66,10 +64,10 @@ def draw_predictions(result: Evaluation, folder: Path) -> Path:
 
 
 @plain_lettering()
-def draw_parts(result: PartEvaluation, folder: Path) -> list[Path]:
+def draw_parts(result: PartEvaluation, points: np.ndarray, folder: Path) -> list[Path]:
     """Shapes of each category in turn, as a sheet and as a folder of coloured PLY files."""
     shown = _in_turn((each.category, each) for each in result.shapes)[:SEGMENTED_SHOWN]
-    points, shapes = open_set(result.data).points, folder / "shapes"
+    shapes = folder / "shapes"
     figure, axes = _sheet(2 * len(shown), height=2.7)
     for place, each in enumerate(shown):
         cloud = points[each.row, : len(each.truth)]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from pcmamba.profiling.profile import CLASSES, POINTS_PER_TOKEN, Cost
+from pcmamba.profiling.costs import CLASSES, POINTS_PER_TOKEN, Cost
 from pcmamba.report import console
 from pcmamba.report.folders import new_folder, write_json
 from pcmamba.report.plots import panels, save_figure
@@ -18,24 +18,29 @@ PLOTTED = {
 STYLES = {"total": "o-", "backbone": "s--", "lmga": "^:"}  # the other parts are only tabulated
 
 
+def write_profile(rows: list[Cost]) -> list[Path]:
+    folder, document = new_folder("profile"), [row.model_dump(mode="json") for row in rows]
+    return [write_json(folder / "profile.json", document), _draw(_by_model(rows), folder)]
+
+
 def show_profile(rows: list[Cost], as_json: bool) -> None:
-    document = [row.model_dump(mode="json") for row in rows]
+    if as_json:
+        console.print_json([row.model_dump(mode="json") for row in rows])
+        return
+    for model, own in _by_model(rows).items():
+        _print_table(model, own)
+    console.notice(
+        f"A cloud has {POINTS_PER_TOKEN} points a token, and the head {CLASSES} classes. GMAC "
+        "counts one cloud's matrix products and convolutions, with the scans beside it. Time "
+        "and memory are measured for one batch; memory leaves out the weights."
+    )
+
+
+def _by_model(rows: list[Cost]) -> dict[str, list[Cost]]:
     models: defaultdict[str, list[Cost]] = defaultdict(list)
     for row in rows:
         models[row.model].append(row)
-    if as_json:
-        console.print_json(document)
-    else:
-        for model, own in models.items():
-            _print_table(model, own)
-        console.notice(
-            f"A cloud has {POINTS_PER_TOKEN} points a token, and the head {CLASSES} classes. GMAC "
-            "counts one cloud's matrix products and convolutions, with the scans beside it. Time "
-            "and memory are measured for one batch; memory leaves out the weights."
-        )
-    folder = new_folder("profile")
-    written = write_json(folder / "profile.json", document), _draw(models, folder)
-    console.notice(f"Wrote {', '.join(path.name for path in written)} in {folder}.")
+    return models
 
 
 def _print_table(model: str, rows: list[Cost]) -> None:

@@ -18,16 +18,18 @@ MEANINGS: dict[Corruption, str] = {
 }
 
 
-def show_robustness(results: list[Robustness], as_json: bool) -> None:
-    document = [result.model_dump(mode="json") for result in results]
-    if as_json:
-        console.print_json(document)
-    else:
-        _print_tables(results)
+def write_robustness(results: list[Robustness]) -> list[Path]:
     first, *others = results
     folder = new_folder("robustness") if others else results_folder(first.run, first)
-    written = write_json(folder / "robustness.json", document), _draw(results, folder)
-    console.notice(f"Wrote {', '.join(path.name for path in written)} in {folder}.")
+    document = [result.model_dump(mode="json") for result in results]
+    return [write_json(folder / "robustness.json", document), _draw(results, folder)]
+
+
+def show_robustness(results: list[Robustness], as_json: bool) -> None:
+    if as_json:
+        console.print_json([result.model_dump(mode="json") for result in results])
+    else:
+        _print_tables(results)
 
 
 def _curve(result: Robustness, corruption: Corruption) -> dict[float, float]:

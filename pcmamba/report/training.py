@@ -1,14 +1,18 @@
 """What `finetune` and `pretrain` show: scores, curves and reconstructions."""
 
+import math
 from pathlib import Path
 
 import numpy as np
 import torch
 from matplotlib.ticker import MaxNLocator
 
-from pcmamba.datasets.prepared import open_set
+from pcmamba import ops
+from pcmamba.evaluation.calibration import PRECISION
+from pcmamba.evaluation.subset import Subset
+from pcmamba.isolation import seed_torch
+from pcmamba.models.calibration import Calibration
 from pcmamba.models.file import load_model
-from pcmamba.progress import duration
 from pcmamba.report import console
 from pcmamba.report.plots import panels, save_figure
 from pcmamba.report.render import render
@@ -19,27 +23,35 @@ SHAPES_SHOWN = 5
 GREY, ORANGE = (170, 175, 185), (235, 130, 50)
 
 
-def show_trained(trained: Trained, as_json: bool, *pictures: Path) -> None:
-    run = Run(trained.run)
+def show_trained(trained: Trained, as_json: bool) -> None:
     if as_json:
         console.print_json(trained.model_dump(mode="json"))
-    elif trained.model is None:
+    elif trained.episodes:
         rows = [
             (
-                name.replace("_", " "),
+                size.replace("_", " "),
                 len(s["scores"]),
                 f"{100 * s['mean']:.1f} ± {100 * s['std']:.1f} %",
             )
-            for name, s in trained.metrics.items()
-            if isinstance(s, dict)
+            for size, s in trained.episodes.items()
         ]
         console.print_table(["task", f"{trained.metrics['folds']} folds", "accuracy"], rows)
     else:
         kept = [(name.replace("_", " "), _figure(name, v)) for name, v in trained.metrics.items()]
         console.print_table(["kept model", ""], kept)
-    written = [trained.model, draw_curves(run), *pictures] if trained.model else [run.path]
-    console.notice(
-        f"Trained for {duration(trained.seconds)}. Wrote {', '.join(map(str, written))}."
+    if trained.calibration:
+        console.notice(_about_verdicts(trained.calibration))
+
+
+def _about_verdicts(calibration: Calibration) -> str:
+    if calibration.confident_from is None:
+        return (
+            f"No answer will be `confident`: the {calibration.samples:,} validation samples do not "
+            f"show that {PRECISION:.0%} would be right. Check the labels, or add samples."
+        )
+    return (
+        f"`confident` on {calibration.confident:,} of {calibration.samples:,} validation samples, "
+        f"and right on {console.percent(calibration.precision)} of those."
     )
 
 
@@ -50,15 +62,14 @@ def _figure(name: str, value: float) -> str:
 def draw_curves(run: Run) -> Path:
     history = run.history
     names = [name for name in history[0] if name != "epoch"]
+    epochs, marker = [row["epoch"] for row in history], "." if len(history) < 40 else None
     losses = [name for name in names if "loss" in name]
     groups = [group for group in (losses, [n for n in names if n not in losses]) if group]
     figure, axes = panels(1, len(groups), width=5.5)
     for axis, group in zip(axes[0], groups):
         for name in group:
-            curve = [row["epoch"] for row in history], [row[name] for row in history]
-            axis.plot(
-                *curve, marker="." if len(history) < 40 else None, label=name.replace("_", " ")
-            )
+            values = [row.get(name, math.nan) for row in history]
+            axis.plot(epochs, values, marker=marker, label=name.replace("_", " "))
         axis.set_xlabel("epoch")
         axis.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axis.grid(alpha=0.3)
@@ -69,18 +80,16 @@ def draw_curves(run: Run) -> Path:
 
 
 @torch.inference_mode()
-def draw_reconstructions(folder: Path) -> Path:
+def draw_reconstructions(run: Run, shapes: Subset, ratios: list[float]) -> Path:
     """A row for each shape: the input, then what is visible and what is rebuilt at each ratio."""
-    plan, stored = Run(folder).plan, load_model(folder)
-    assert plan is not None
-    prepared, ratios = open_set(plan.data_path), plan.settings.masks
-    rows = prepared.rows("val") if len(prepared.rows("val")) else prepared.rows("train")
-    rows = rows[:: -(-len(rows) // SHAPES_SHOWN)]
-    clouds = torch.from_numpy(prepared.points[rows, : plan.settings.points])
-    torch.manual_seed(0)
-    tokens, branches = stored.network(clouds, ratios)
+    stored = load_model(run.path)
+    shown = shapes[:: math.ceil(len(shapes) / SHAPES_SHOWN)]
+    clouds = torch.from_numpy(shown.clouds(stored.card.handling.points))
+    seed_torch(0, clouds.device)
+    with ops.use_backend("reference"):  # on the CPU, whatever the run was on
+        tokens, branches = stored.network(clouds, ratios)
 
-    figure, axes = panels(len(rows), 1 + len(ratios), 2.4, 2.4)
+    figure, axes = panels(len(shown), 1 + len(ratios), 2.4, 2.4)
     for row, (cloud, centres) in enumerate(zip(clouds, tokens.centres[:, :, None])):
         axes[row, 0].imshow(render(cloud.numpy(), np.tile(GREY, (len(cloud), 1))))
         for axis, branch in zip(axes[row, 1:], branches):
@@ -92,4 +101,4 @@ def draw_reconstructions(folder: Path) -> Path:
         axis.set_title(title)
     for axis in axes.flat:
         axis.set_axis_off()
-    return save_figure(figure, folder / "reconstructions.png")
+    return save_figure(figure, run.path / "reconstructions.png")

@@ -8,11 +8,10 @@ from torch import Tensor
 
 from pcmamba import distributed
 from pcmamba.errors import PcmError
-from pcmamba.models.file import ModelCard, layouts, read_tensors, write_tensors
+from pcmamba.models.file import layouts, read_tensors, write_tensors
 from pcmamba.progress import log, track
 from pcmamba.records import Record
 from pcmamba.runs import Run
-from pcmamba.training.data import Batches
 from pcmamba.training.step import Stepper, learning_rate
 from pcmamba.training.tasks import Task
 from pcmamba.versioning import parse_record
@@ -29,23 +28,23 @@ class Position(Record):
     step: int = 0
     seconds: float = 0.0
     history: list[dict[str, float]] = []
-    kept_epoch: int = 0
-    merit: float | None = None  # the highest so far
+    best_epoch: int = 0
+    best_metric: float | None = None  # the highest validation metric so far
 
 
 class Loop:
-    def __init__(self, task: Task, card: ModelCard) -> None:
+    def __init__(self, task: Task) -> None:
         self.task, self.network = task, task.network
-        self.card = card.model_copy(update={"finished": False})
+        self.card = task.card.model_copy(update={"finished": False})
         self.stepper = Stepper(task)
-        self.batches = Batches(task.selection, task.settings, self.stepper.device)
+        self.batches = task.batches()
         self.steps = task.settings.epochs * self.batches.steps
         self.at = Position()
-        self.kept: dict[str, Tensor] = {}  # the weights of `at.kept_epoch`
+        self.best: dict[str, Tensor] = {}  # the weights of `at.best_epoch`
         self.sums: dict[str, Tensor] = {}  # of this epoch's losses
 
     def train(self, run: Run, on_estimate: Callable[[float], None]) -> Position:
-        """Train to the end, leaving the kept epoch's weights in the network."""
+        """Train to the end, leaving the best epoch's weights in the network."""
         self.run = run
         if run.state_file.is_file():
             self._restore()
@@ -71,39 +70,47 @@ class Loop:
             interval = EPOCH_SAVE_SECONDS if ends_epoch else SAVE_SECONDS
             if done == self.steps or time.monotonic() - self.clock > interval:
                 self._save(done)
-        self.network.load_state_dict(self.kept)
+        self.network.load_state_dict(self.best)
         self.network.eval()
         return self.at
 
     def _end_epoch(self, done: int) -> None:
-        epoch, selection = done // self.batches.steps, self.task.selection
-        sums = distributed.all_gather({name: total.item() for name, total in self.sums.items()})
-        row = {"epoch": epoch} | {
-            name: sum(each[name] for each in sums) / len(sums) / self.batches.steps
-            for name in self.sums
-        }
-        self.sums, merit = {}, None
+        epoch = done // self.batches.steps
+        row = {"epoch": epoch} | self._mean_losses()
         distributed.broadcast_buffers(self.network)
         self.network.eval()
-        if len(selection.val):
-            scores = self.task.scores(selection.val)
-            row |= {f"val_{name}": score for name, score in scores.items()}
-            merit = self.task.merit(scores)
-        if len(selection.watched):
-            row |= {f"test_{name}": s for name, s in self.task.scores(selection.watched).items()}
+        val, test = self.task.splits.val, self.task.splits.test
+        val_scores = self.task.scores(val) if len(val) else {}
+        test_scores = self.task.scores(test) if len(test) else {}
         self.network.train()
-        self._require_finite(
-            done, torch.tensor(list(row.values())), *self.network.state_dict().values()
-        )
+        row |= {f"val_{name}": score for name, score in val_scores.items()}
+        row |= {f"test_{name}": score for name, score in test_scores.items()}
+        weights = self.network.state_dict()
+        self._require_finite(done, torch.tensor(list(row.values())), *weights.values())
 
         self.at = self.at.model_copy(update={"history": [*self.at.history, row]})
-        best = self.at.merit
-        if merit is None or best is None or merit >= best - self.task.noise(best):
-            self.kept = {name: w.detach().clone() for name, w in self.network.state_dict().items()}
-            best = max((each for each in (merit, best) if each is not None), default=None)
-            self.at = self.at.model_copy(update={"kept_epoch": epoch, "merit": best})
+        self._keep_if_best(epoch, self.task.validation_metric(val_scores) if val_scores else None)
         figures = ", ".join(f"{name} {value:.4g}" for name, value in list(row.items())[1:])
         log.info(f"Epoch {epoch}/{self.task.settings.epochs}: {figures}")
+
+    def _mean_losses(self) -> dict[str, float]:
+        """Over the epoch's steps and the processes. The sums start again."""
+        sums = distributed.all_gather({name: total.item() for name, total in self.sums.items()})
+        self.sums = {}
+        return {
+            name: sum(each[name] for each in sums) / len(sums) / self.batches.steps
+            for name in sums[0]
+        }
+
+    def _keep_if_best(self, epoch: int, metric: float | None) -> None:
+        """Without validation samples, the last epoch is the best."""
+        highest = self.at.best_metric
+        if metric is not None and highest is not None:
+            if metric < highest - self.task.tolerance(highest):
+                return
+            metric = max(metric, highest)
+        self.best = {name: w.detach().clone() for name, w in self.network.state_dict().items()}
+        self.at = self.at.model_copy(update={"best_epoch": epoch, "best_metric": metric})
 
     def _require_finite(self, done: int, *tensors: Tensor) -> None:
         if not all(tensor.isfinite().all() for tensor in tensors):
@@ -125,12 +132,12 @@ class Loop:
         self.at = self.at.model_copy(update={"step": done, "seconds": seconds})
         if not distributed.is_writer():
             return
-        parts = {"weights": weights, "kept": self.kept, "moments": moments, "sums": self.sums}
+        parts = {"weights": weights, "kept": self.best, "moments": moments, "sums": self.sums}
         tensors = {f"{part}/{name}": t for part, held in parts.items() for name, t in held.items()}
-        if self.kept:
-            write_tensors(self.run.model_file, self.kept, self.card)
+        write_tensors(self.run.state_file, tensors, self.at)  # first: the rest follows from it
+        if self.best:
+            write_tensors(self.run.model_file, self.best, self.card)
             self.run.write_history(self.at.history)
-        write_tensors(self.run.state_file, tensors, self.at)
 
     def _restore(self) -> None:
         tensors, text = read_tensors(self.run.state_file)
@@ -140,9 +147,9 @@ class Loop:
             found = {name: t for name, t in tensors.items() if name.startswith(f"{prefix}/")}
             return {name.partition("/")[2]: t.to(self.stepper.device) for name, t in found.items()}
 
-        weights, self.kept, self.sums = part("weights"), part("kept"), part("sums")
+        weights, self.best, self.sums = part("weights"), part("kept"), part("sums")
         expected = layouts(self.network.state_dict())
-        if any(layouts(each) != expected for each in (weights, self.kept or weights)):
+        if any(layouts(each) != expected for each in (weights, self.best or weights)):
             raise PcmError(f"{self.run.state_file}: damaged, or from another run. Start a new one.")
         self.network.load_state_dict(weights)
         optimizer = self.stepper.optimizer.state_dict()

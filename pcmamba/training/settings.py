@@ -1,6 +1,8 @@
 """A run's settings, and the layers that they are resolved from."""
 
+import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -15,13 +17,23 @@ from pydantic import (
 )
 
 from pcmamba.datasets.augment import Augmentation
-from pcmamba.errors import UsageError, unknown
-from pcmamba.models.architectures import ModelSettings, model_settings
+from pcmamba.errors import UsageError
+from pcmamba.models.architectures import ModelSettings, model_settings, wrong_setting
 from pcmamba.models.base import Rate
 from pcmamba.models.reconstruction import masked_count
-from pcmamba.presets import is_file_name, merged, parse_yaml, preset_names, read_preset, read_yaml
-from pcmamba.records import Record, first_fault
+from pcmamba.presets import (
+    flattened,
+    is_file_name,
+    merged,
+    parse_yaml,
+    preset_names,
+    read_preset,
+    read_yaml,
+)
+from pcmamba.records import Record
 
+FEWEST_POINTS = 32
+MOST_REPEATS = 1_000_000  # epochs, and steps in one
 Overrides = Mapping[str, Any] | Sequence[str] | None  # {"epochs": 3}, or ["epochs=3"]
 _Listed = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 _Ratio = Annotated[float, Field(gt=0, lt=1)]
@@ -38,16 +50,16 @@ class Settings(Record):
     start: str = "scratch"
     model: ModelSettings
 
-    points: int = Field(1024, ge=32)
+    points: int = Field(1024, ge=FEWEST_POINTS)
     pool: PositiveInt = 1  # training draws its points from the first max(points, pool)
     augment: Augmentation = Augmentation()
-    graft: float = Field(0.0, ge=0, le=1)
+    graft: float = Field(0.0, ge=0, le=1)  # RSMix: the share of mixed clouds
     balance: bool = False
-    foreign: float = Field(0.0, ge=0, le=1)
+    foreign: float = Field(0.0, ge=0, le=1)  # outlier exposure: foreign objects for each sample
 
-    epochs: PositiveInt
+    epochs: int = Field(ge=1, le=MOST_REPEATS)
     batch_size: int = Field(32, ge=2)  # batch normalisation needs two clouds
-    min_steps: PositiveInt = 1
+    min_steps: int = Field(1, ge=1, le=MOST_REPEATS)
     optimizer: Literal["adamw", "sgd", "muon"] = "adamw"
     lr: PositiveFloat
     final_lr: NonNegativeFloat = 1e-6
@@ -62,37 +74,48 @@ class Settings(Record):
     masks: Annotated[list[_Ratio], _Listed] = Field([0.6], min_length=1)
     ways: Annotated[list[Annotated[int, Field(ge=2)]], _Listed] = Field([5, 10], min_length=1)
     shots: Annotated[list[PositiveInt], _Listed] = Field([10, 20], min_length=1)
-    folds: PositiveInt = 10
+    folds: int = Field(10, ge=1, le=1000)
 
     @model_validator(mode="after")
-    def _masks_hide_something(self) -> Self:
+    def _consistent(self) -> Self:
         patches = min(getattr(self.model, "patches", self.points), self.points)
         if self.task == "reconstruction" and not masked_count(min(self.masks), patches):
             raise ValueError(f"masks: {min(self.masks)} of {patches} patches hides none")
+        if self.augment.scale[0] > self.augment.scale[1]:
+            raise ValueError("augment.scale: give the smaller number first")
         return self
 
 
-def resolve_settings(model: str, preset: str, *overrides: Overrides) -> Settings:
+# Settings that take effect in some tasks only.
+_CLASSIFYING = ("classes", "few-shot")
+TASKS_USING = {
+    "graft": _CLASSIFYING,
+    "foreign": _CLASSIFYING,
+    "smoothing": (*_CLASSIFYING, "parts"),
+    "samples": ("classes", "parts", "reconstruction"),
+    "protocol": ("classes", "parts", "reconstruction"),
+    "masks": ("reconstruction",),
+    "ways": ("few-shot",),
+    "shots": ("few-shot",),
+    "folds": ("few-shot",),
+}
+
+
+def resolve_settings(model: str, preset: str | Path, *overrides: Overrides) -> Settings:
     """The preset, the model's recipe, the override for that pair, a user's file, `overrides`."""
     described = read_preset("models", model)
-    own_file = read_yaml(Path(preset)) if is_file_name(preset) else {"extends": preset}
-    base = own_file.pop("extends", None)
-    values = merged(
-        read_preset("data", str(base)) if base else {},
+    base, own = base_preset(preset), users_values(preset, *overrides)
+    shipped = merged(
+        read_preset("data", base) if base else {},
         {"model": described["model"]},
         described["recipe"],
         described.get("presets", {}).get(base, {}),
-        own_file,
-        *map(as_mapping, overrides),
+        {"fallback_data": None} if "data" in own else {},  # a set that is named is not replaced
     )
-    try:
-        settings = Settings.model_validate(values)
-    except ValidationError as error:
-        raise _explained(error, model) from None
+    settings = validated(merged(shipped, own), model)
     if settings.task not in described["tasks"]:
-        able = [
-            m for m in preset_names("models") if settings.task in read_preset("models", m)["tasks"]
-        ]
+        tasks = {name: read_preset("models", name)["tasks"] for name in preset_names("models")}
+        able = [name for name in tasks if settings.task in tasks[name]]
         raise UsageError(
             f"{model} cannot train on the task '{settings.task}' of preset {preset}. "
             f"These models can: {', '.join(able)}."
@@ -100,39 +123,44 @@ def resolve_settings(model: str, preset: str, *overrides: Overrides) -> Settings
     return settings
 
 
+def base_preset(preset: str | Path) -> str | None:
+    """The shipped preset that `preset` is, or that its file extends."""
+    if not is_file_name(str(preset)):
+        return str(preset)
+    base = read_yaml(Path(preset)).get("extends")
+    return str(base) if base else None
+
+
+def users_values(preset: str | Path, *overrides: Overrides) -> dict[str, Any]:
+    """What the user asked for, in a preset file and in `overrides`."""
+    own_file = read_yaml(Path(preset)) if is_file_name(str(preset)) else {}
+    own_file.pop("extends", None)
+    return merged(own_file, *map(as_mapping, overrides))
+
+
+def validated(values: dict[str, Any], model: str) -> Settings:
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        architecture = model_settings(model)
+        nested = {"model": architecture.model_dump(), "augment": Augmentation().model_dump()}
+        keys = flattened(dict.fromkeys(Settings.model_fields) | nested)
+        raise wrong_setting(error, keys, architecture.architecture) from None
+
+
 def as_mapping(overrides: Overrides) -> dict[str, Any]:
     if isinstance(overrides, Mapping):
-        return dict(overrides)
-    layers = []
-    for assignment in overrides or ():
-        key, equals, text = assignment.partition("=")
-        try:
-            layers.append({key.strip(): parse_yaml(text)})
-        except ValueError:
-            equals = ""
-        if not equals:
-            raise UsageError(f"--set {assignment}: expected KEY=VALUE, such as masks=[0.6,0.4].")
-    return merged(*layers)
+        return {
+            key: os.fspath(value) if isinstance(value, os.PathLike) else value
+            for key, value in overrides.items()
+        }
+    assignments = [overrides] if isinstance(overrides, str) else overrides or ()
+    return merged(*map(_assigned, assignments))
 
 
-def flattened(values: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """{"model": {"heads": 4}} -> {"model.heads": 4}."""
-    flat: dict[str, Any] = {}
-    for key, value in values.items():
-        flat |= (
-            flattened(value, f"{prefix}{key}.")
-            if isinstance(value, dict)
-            else {prefix + key: value}
-        )
-    return flat
-
-
-def _explained(error: ValidationError, model: str) -> UsageError:
-    architecture = model_settings(model)
-    tag = f"model.{architecture.architecture}"  # pydantic names the union's member in the path
-    for fault in error.errors():
-        if fault["type"] == "extra_forbidden":
-            nested = {"model": architecture.model_dump(), "augment": Augmentation().model_dump()}
-            key = ".".join(map(str, fault["loc"])).replace(f"{tag}.", "model.")
-            return unknown("setting", key, flattened(dict.fromkeys(Settings.model_fields) | nested))
-    return UsageError(f"Wrong setting {first_fault(error).replace(tag, 'model')}.")
+def _assigned(assignment: str) -> dict[str, Any]:
+    key, equals, text = assignment.partition("=")
+    if equals:
+        with suppress(ValueError):
+            return {key.strip(): parse_yaml(text)}
+    raise UsageError(f"--set {assignment}: expected KEY=VALUE, such as masks=[0.6,0.4].")

@@ -17,7 +17,7 @@ def load_start(network: nn.Module, card: ModelCard, start: str) -> str:
         return "Starting from scratch."
     if is_published_checkpoint(Path(start)):
         # It names no classes: if it has as many as the run, they are taken to be the same.
-        given = published_weights(Path(start))
+        given = published_weights(Path(start).expanduser())
         classes = card.classes if len(given.get("output.bias", ())) == len(card.classes) else []
     else:
         stored = load_model(start)

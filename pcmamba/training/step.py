@@ -9,7 +9,7 @@ from torch.nn.parallel import DistributedDataParallel
 from pcmamba import distributed
 from pcmamba.evaluation.predict import device_of
 from pcmamba.ops.devices import has_bfloat16, reuse_freed_memory
-from pcmamba.training.data import Batch
+from pcmamba.training.batches import Batch
 from pcmamba.training.muon import Muon
 from pcmamba.training.settings import Settings
 from pcmamba.training.tasks import Task

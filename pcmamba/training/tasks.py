@@ -1,147 +1,188 @@
-"""What differs between training for classes, for parts and for reconstruction."""
+"""What differs between training for classes, for parts and for reconstruction.
 
-from functools import cached_property, partial
-from typing import Any
+A new task is a subclass and a row of `TASKS`. It may bring its own `source` of samples.
+"""
+
+import math
+from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pcmamba.datasets.augment import TURNS, augment, rsmix
-from pcmamba.datasets.foreign import foreign_clouds
-from pcmamba.evaluation import metrics
-from pcmamba.evaluation.predict import Arrays, class_scores, device_of, over_batches, part_scores
-from pcmamba.models.reconstruction import branch_weights
-from pcmamba.training.data import Batch, Selection
-from pcmamba.training.settings import Settings
+from pcmamba import __version__, distributed
+from pcmamba.evaluation.calibration import fit_calibration
+from pcmamba.evaluation.held_out import Splits
+from pcmamba.evaluation.predict import PASSES_AT_ONCE, Predictor, inference
+from pcmamba.evaluation.scorer import Scorer
+from pcmamba.evaluation.subset import Arrays, Subset, over_batches
+from pcmamba.isolation import seed_torch
+from pcmamba.models.file import CardTask, ModelCard
+from pcmamba.models.gallery import Gallery, as_bytes, write_gallery
+from pcmamba.runs import Run
+from pcmamba.training import losses
+from pcmamba.training.batches import Batch, Batches, SetSource, Source
+from pcmamba.training.job import Job
 
-EVALUATION_BATCH = 16
-
-
-def evaluation_batch(principal: bool) -> int:
-    """Clouds at a time. One along its principal axes takes a pass in each of its frames."""
-    return EVALUATION_BATCH // (len(TURNS) if principal else 1)
+GALLERY_PIECES = 400
+PICTURE_POINTS = 1024
 
 
 class Task:
-    def __init__(self, network: Any, selection: Selection, settings: Settings) -> None:
-        self.network, self.selection, self.settings = network, selection, settings
+    """A fresh network, the card of its model file, and how it is trained and validated."""
+
+    outputs: ClassVar[CardTask]
+
+    def __init__(self, job: Job, splits: Splits, device: torch.device) -> None:
+        self.settings, self.splits, self.device = job.settings, splits, device
+        self.card = self._card(job)
+        seed_torch(self.settings.seed, device)
+        self.network: Any = self.card.build().to(device)
+        self.scorer = Scorer(Predictor(self.network, self.card))
+
+    def source(self) -> Source:
+        return SetSource(self.splits.train, self.settings, self.device)
+
+    def batches(self) -> Batches:
+        return Batches(self.source(), self.settings, self.card, self.device)
 
     def losses(self, forward: nn.Module, batch: Batch) -> dict[str, Tensor]:
         """`loss`, which is minimised, and any others to log. `forward` wraps the network."""
         raise NotImplementedError
 
-    def scores(self, rows: np.ndarray) -> dict[str, float]:
+    def scores(self, subset: Subset) -> dict[str, float]:
+        return self.scorer.scores(subset, "Validating")
+
+    def validation_metric(self, scores: dict[str, float]) -> float:
+        """The higher, the better the epoch."""
         raise NotImplementedError
 
-    def merit(self, scores: dict[str, float]) -> float:
-        """On validation data, it decides which epoch is kept."""
-        raise NotImplementedError
-
-    def noise(self, merit: float) -> float:
+    def tolerance(self, metric: float) -> float:
         """A later epoch, which has settled further, may fall this far short and still be kept."""
         return 0.0
 
-    def _clouds(self, rows: np.ndarray) -> Tensor:
-        return self.selection.clouds(rows, self.settings.points)
+    def finish(self, run: Run) -> ModelCard:
+        """Once the network holds the best epoch's weights: the card of the final model file."""
+        return self.card
+
+    def _card(self, job: Job) -> ModelCard:
+        settings, index = job.settings, job.prepared.index
+        return ModelCard(
+            name=job.model,
+            task=self.outputs,
+            model=settings.model,
+            classes=[] if self.outputs == "reconstruction" else self.splits.train.classes,
+            part_offsets=index.part_offsets if self.outputs == "parts" else [],
+            handling=index.handling.model_copy(update={"points": settings.points}),
+            origin={
+                "pcmamba": __version__,
+                "preset": Path(job.preset).name,
+                "data_kind": index.kind,
+                "data_digest": self.splits.digest,
+                "training_samples": len(self.splits.train),
+                "start": Path(settings.start).name,
+                "epochs": settings.epochs,
+                "seed": settings.seed,
+            },
+            lineage=self.splits.lineage,
+        )
 
 
 class ClassTask(Task):
+    outputs = "classes"
+
     def losses(self, forward: nn.Module, batch: Batch) -> dict[str, Tensor]:
-        points, known, smoothing = batch.points, len(batch.labels), self.settings.smoothing
-        targets = batch.labels
-        if self.settings.graft:
-            points, replaced = rsmix(points, self.settings.graft)
-            own = F.one_hot(targets, len(self.selection.classes)).float()
-            targets = own.lerp(own.roll(1, 0), replaced[:, None])
-        if count := round(self.settings.foreign * known):
-            chosen = torch.randint(len(self.foreign), (count,), device=points.device)
-            others = augment(self.foreign[chosen], self.settings.augment, self.selection.principal)
-            points = torch.cat((points, others))
-        logits = forward(points).float()
-        loss = F.cross_entropy(logits[:known], targets, label_smoothing=smoothing)
-        if count:  # as if there were one more class, "none of these", whose logit is always 0
-            energy = logits.logsumexp(1)
-            loss = (
-                loss
-                + (F.softplus(-energy[:known]).sum() + F.softplus(energy[known:]).sum()) / known
-            )
+        logits, samples = forward(batch.points).float(), len(batch.labels)
+        targets = batch.labels if batch.mixed_labels is None else batch.mixed_labels
+        loss = losses.class_loss(logits[:samples], targets, self.settings.smoothing)
+        if self.settings.foreign:
+            loss = loss + losses.outlier_loss(logits, samples)
         penalty = self.network.backbone.penalty
         return {"loss": loss if penalty is None else loss + penalty}
 
-    @cached_property
-    def foreign(self) -> Tensor:
-        count = int(np.clip(len(self.selection.train) * self.settings.foreign, 200, 5000))
-        clouds = foreign_clouds(count, self.selection.prepared.index.handling)
-        return torch.from_numpy(clouds[:, : self.settings.points]).to(device_of(self.network))
-
-    def outputs(self, rows: np.ndarray, description: str = "Validating") -> Arrays:
-        """Logits and features."""
-        work = partial(class_scores, self.network, principal=self.selection.principal)
-        size = evaluation_batch(self.selection.principal)
-        return over_batches(lambda some: work(self._clouds(some)), rows, size, description)
-
-    def scores(self, rows: np.ndarray) -> dict[str, float]:
-        predicted = self.outputs(rows)[0].mean(1).argmax(1)
-        return metrics.accuracies(self.selection.labels[rows], predicted)
-
-    def merit(self, scores: dict[str, float]) -> float:
+    def validation_metric(self, scores: dict[str, float]) -> float:
         return scores["mean_class_accuracy" if self.settings.balance else "overall_accuracy"]
 
-    def noise(self, merit: float) -> float:
-        return (merit * (1 - merit) / len(self.selection.val)) ** 0.5  # one standard error
+    def tolerance(self, metric: float) -> float:
+        return math.sqrt(metric * (1 - metric) / len(self.splits.val))  # one standard error
+
+    def finish(self, run: Run) -> ModelCard:
+        gallery = self._gallery()
+        if distributed.is_writer():
+            write_gallery(run.gallery_file, gallery)
+        if not len(val := self.splits.val):
+            return self.card
+        logits = self.scorer.classes(val, "Calibrating").logits
+        calibration = fit_calibration(logits, val.labels, self.settings.foreign > 0)
+        return self.card.model_copy(update={"calibration": calibration})
+
+    def _gallery(self) -> Gallery:
+        """Up to GALLERY_PIECES training samples, taken from each class in turn."""
+        train = self.splits.train
+        shuffled = np.random.default_rng(0).permutation(len(train))
+        labels, turn = train.labels[shuffled], np.zeros(len(train))
+        for label in np.unique(labels):
+            turn[labels == label] = np.arange((labels == label).sum())
+        pieces = train[np.sort(shuffled[turn.argsort(stable=True)[:GALLERY_PIECES]])]
+        return Gallery(
+            names=[sample.id for sample in pieces.samples],
+            labels=[pieces.classes[label] for label in pieces.labels],
+            features=self.scorer.classes(pieces, "Describing labelled pieces").features,
+            points=as_bytes(pieces.clouds(PICTURE_POINTS)),
+        )
+
+
+class FoldTask(ClassTask):
+    """One few-shot fold, whose model is only scored."""
+
+    def finish(self, run: Run) -> ModelCard:
+        return self.card
 
 
 class PartTask(Task):
+    outputs = "parts"
+
     def losses(self, forward: nn.Module, batch: Batch) -> dict[str, Tensor]:
         assert batch.parts is not None
-        logits = forward(batch.points, batch.labels).flatten(0, 1).float()
-        smoothing = self.settings.smoothing
-        return {"loss": F.cross_entropy(logits, batch.parts.flatten(), label_smoothing=smoothing)}
+        logits = forward(batch.points, batch.labels).float()
+        return {"loss": losses.part_loss(logits, batch.parts, self.settings.smoothing)}
 
-    def scores(self, rows: np.ndarray) -> dict[str, float]:
-        prepared, labels = self.selection.prepared, self.selection.labels
-        offsets = prepared.index.part_offsets
-
-        def ious(some: np.ndarray) -> Arrays:
-            assert prepared.parts is not None
-            logits = part_scores(self.network, self._clouds(some), labels[some], offsets)
-            truth = prepared.parts[some, : self.settings.points]
-            return (
-                metrics.shape_ious(truth, logits.argmax(2).cpu().numpy(), labels[some], offsets),
-            )
-
-        return metrics.mious(
-            over_batches(ious, rows, EVALUATION_BATCH, "Validating")[0], labels[rows]
-        )
-
-    def merit(self, scores: dict[str, float]) -> float:
+    def validation_metric(self, scores: dict[str, float]) -> float:
         return scores["instance_miou"]
 
 
 class ReconstructionTask(Task):
+    outputs = "reconstruction"
+
     def losses(self, forward: nn.Module, batch: Batch) -> dict[str, Tensor]:
         return self._losses(forward, batch.points)
 
     def _losses(self, forward: nn.Module, points: Tensor) -> dict[str, Tensor]:
-        ratios = self.settings.masks
-        each = [branch.loss for branch in forward(points, ratios)[1]]
-        total = torch.stack([w * loss for w, loss in zip(branch_weights(ratios), each)]).sum()
-        names = (f"loss_{place}_mask_{ratio:g}" for place, ratio in enumerate(ratios, 1))
-        return {"loss": total, **dict(zip(names, each))}
+        _, branches = forward(points, self.settings.masks)
+        return losses.reconstruction_losses([each.loss for each in branches], self.settings.masks)
 
-    @torch.inference_mode()
-    def scores(self, rows: np.ndarray) -> dict[str, float]:
-        def loss(some: np.ndarray) -> Arrays:
-            torch.manual_seed(int(some[0]))  # the same masks at every epoch
-            points = self._clouds(some).to(device_of(self.network))
-            return (np.full(len(some), self._losses(self.network, points)["loss"].item()),)
+    def scores(self, subset: Subset) -> dict[str, float]:
+        def loss(batch: Subset) -> Arrays:
+            seed_torch(int(batch.rows[0]), self.device)  # the same masks at every epoch
+            points = torch.from_numpy(batch.clouds(self.settings.points)).to(self.device)
+            with inference(self.network):
+                return (np.full(len(batch), self._losses(self.network, points)["loss"].item()),)
 
-        return {"loss": float(over_batches(loss, rows, EVALUATION_BATCH, "Validating")[0].mean())}
+        (each,) = over_batches(loss, subset, PASSES_AT_ONCE, "Validating")
+        return {"loss": float(each.mean())}
 
-    def merit(self, scores: dict[str, float]) -> float:
+    def validation_metric(self, scores: dict[str, float]) -> float:
         return -scores["loss"]
 
 
-TASKS = {"classes": ClassTask, "parts": PartTask, "reconstruction": ReconstructionTask}
+TASKS: dict[str, type[Task]] = {
+    "classes": ClassTask,
+    "few-shot": FoldTask,
+    "parts": PartTask,
+    "reconstruction": ReconstructionTask,
+}
+
+
+def make_task(job: Job, splits: Splits, device: torch.device) -> Task:
+    return TASKS[job.settings.task](job, splits, device)

@@ -1,157 +1,177 @@
-"""One run from its settings to its model file."""
+"""`train`, the one entry point: from a job to its run folder and model file."""
 
-import hashlib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from pcmamba import __version__, distributed
-from pcmamba.datasets.prepared import PreparedSet, data_folder, open_set
-from pcmamba.evaluation.calibration import fit_calibration
-from pcmamba.models.file import ModelCard, write_tensors
+from pcmamba import distributed
+from pcmamba.evaluation.ancestry import lineage_of
+from pcmamba.evaluation.held_out import Episode, Splits
+from pcmamba.evaluation.predict import Predictor
+from pcmamba.evaluation.scorer import Scorer
+from pcmamba.models.file import load_model, write_tensors
+from pcmamba.ops.backends import REQUIREMENTS, backend_for
+from pcmamba.ops.devices import training_process
 from pcmamba.presets import read_preset
-from pcmamba.progress import duration, log
-from pcmamba.records import Record
-from pcmamba.runs import Outcome, Plan, Run, Seen, claim_run
-from pcmamba.training.data import Selection
-from pcmamba.training.gallery import write_gallery
+from pcmamba.progress import duration, log, quietly, track
+from pcmamba.runs import Environment, Run, RunRecord, RunResult, SeenRecord, claim_run, code_digest
+from pcmamba.training.job import Job
 from pcmamba.training.loop import Loop, Position
 from pcmamba.training.settings import Settings
 from pcmamba.training.start import load_start
-from pcmamba.training.tasks import TASKS, ClassTask, Task
+from pcmamba.training.step import trains_in_bfloat16
+from pcmamba.training.tasks import Task, make_task
 
 LONG_SECONDS = 2 * 3600
 
 
-class Trained(Record):
+class Trained(RunResult):
     """What `finetune` and `pretrain` return."""
 
     run: str
     model: str | None  # the model file; a few-shot run has one for each fold instead
-    epochs: int
-    seconds: float
-    metrics: dict[str, Any]
 
 
-def open_data(settings: Settings, data_dir: str | Path | None) -> PreparedSet:
-    folder = data_folder(data_dir)
-    fallback = settings.fallback_data
-    if fallback and not (folder / settings.data).exists() and (folder / fallback).exists():
-        return open_set(fallback, data_dir)
-    return open_set(settings.data, data_dir)
+def train(job: Job, device: torch.device, out: str | Path | None, resume: bool) -> Trained:
+    """Whatever can be refused is refused before the run folder is made."""
+    with training_process():
+        if job.folds:
+            return _train_folds(job, device, out, resume)
+        # Once a run has weights, it no longer needs the file that it started from.
+        if out is not None and _has_weights(out, resume):
+            ancestors = Run(out).lineage
+        else:
+            ancestors = lineage_of(job.settings.start, job.prepared)
+        return _train_once(job, job.splits(ancestors), device, out, resume)
 
 
-def make_plan(model: str, preset: str, settings: Settings, selection: Selection) -> Plan:
-    samples, digest = selection.prepared.index.samples, hashlib.sha256()
-    for rows in (selection.train, selection.val):
-        digest.update(
-            repr([(samples[row].hash, int(selection.labels[row])) for row in rows]).encode()
-        )
-    return Plan(
-        model=model,
-        preset=preset,
-        settings=settings,
-        data_path=str(selection.prepared.path.resolve()),
-        data_digest=digest.hexdigest()[:16],
+def environment(settings: Settings, device: torch.device) -> Environment:
+    return Environment(
+        code=code_digest(),
+        device=torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+        backend=backend_for(device, tuple(REQUIREMENTS)),
+        precision="bfloat16" if trains_in_bfloat16(settings, device) else "float32",
+        processes=distributed.world_size(),
     )
 
 
-def make_task(plan: Plan, selection: Selection, device: torch.device) -> tuple[Task, ModelCard]:
-    """A fresh network in its task, and the card of its model file."""
-    settings, index = plan.settings, selection.prepared.index
-    kind = "classes" if settings.task == "few-shot" else settings.task
-    card = ModelCard(
-        name=plan.model,
-        task=kind,
-        model=settings.model,
-        classes=[] if kind == "reconstruction" else selection.classes,
-        part_offsets=index.part_offsets if kind == "parts" else [],
-        handling=index.handling.model_copy(
-            update={"points": min(settings.points, index.handling.points)}
-        ),
-        origin={
-            "pcmamba": __version__,
-            "preset": Path(plan.preset).name,
-            "data_kind": index.kind,
-            "data_digest": plan.data_digest,
-            "training_samples": len(selection.train),
-            "start": Path(settings.start).name,
-            "epochs": settings.epochs,
-            "seed": settings.seed,
-        },
+def _has_weights(out: str | Path | None, resume: bool) -> bool:
+    return resume and out is not None and Run(out).state_file.is_file()
+
+
+def _record(job: Job, data_digest: str, device: torch.device) -> RunRecord:
+    return RunRecord(
+        model=job.model,
+        preset=job.preset,
+        settings=job.settings.model_dump(mode="json"),
+        data_path=str(job.prepared.path.resolve()),
+        data_digest=data_digest,
+        handling=job.prepared.index.handling,
+        environment=environment(job.settings, device),
     )
-    torch.manual_seed(settings.seed)
-    return TASKS[kind](card.build().to(device), selection, settings), card
 
 
-def train(
-    plan: Plan, selection: Selection, device: torch.device, out: str | Path | None, resume: bool
+def _train_once(
+    job: Job, splits: Splits, device: torch.device, out: str | Path | None, resume: bool
 ) -> Trained:
-    task, card = make_task(plan, selection, device)
-    # Whatever can be refused is refused before the run folder is made.
-    has_weights = resume and out is not None and Run(out).state_file.is_file()
-    origin = "" if has_weights else load_start(task.network, card, plan.settings.start)
-    loop = Loop(task, card)
-    with claim_run(plan, out, resume) as run:
-        if (outcome := run.outcome) is None:
-            if not has_weights:
-                run.write(_seen(plan, selection))
-            _introduce(plan, task, run, origin, loop)
-            end = loop.train(run, lambda seconds: _estimate(plan, seconds))
-            if isinstance(task, ClassTask) and plan.settings.task == "classes":
-                card = _calibrated(card, task)
-                write_gallery(run.gallery_file, task)
+    task, fresh = make_task(job, splits, device), not _has_weights(out, resume)
+    origin = load_start(task.network, task.card, job.settings.start) if fresh else ""
+    loop = Loop(task)
+    with claim_run(_record(job, splits.digest, device), out, resume) as run:
+        if (result := run.result) is None:
+            if fresh:
+                run.write(SeenRecord(lineage=splits.lineage))
+            _introduce(job, task, run, origin)
+            end = loop.train(run, lambda seconds: _estimate(job, seconds))
+            card = task.finish(run)
             if distributed.is_writer():
                 write_tensors(run.model_file, task.network.state_dict(), card)
-            outcome = Outcome(epochs=len(end.history), seconds=end.seconds, metrics=_metrics(end))
-            run.write(outcome)
+            result = RunResult(
+                epochs=len(end.history),
+                seconds=end.seconds,
+                metrics=_metrics(end),
+                calibration=card.calibration,
+            )
+            run.write(result)
             distributed.barrier()  # the files are whole before anyone reads them
-    return Trained(run=str(run.path), model=str(run.model_file), **outcome.model_dump())
+    return Trained(run=str(run.path), model=str(run.model_file), **dict(result))
 
 
-def _seen(plan: Plan, selection: Selection) -> Seen:
-    start, samples = Path(plan.settings.start), selection.prepared.index.samples
-    earlier = Run(start.parent if start.is_file() else start).seen
-    return Seen(
-        train=sorted({*earlier.train, *(samples[row].hash for row in selection.train)}),
-        val=sorted({*earlier.val, *(samples[row].hash for row in selection.val)}),
-        groups=sorted({*earlier.groups, *(samples[row].group for row in selection.train)} - {""}),
-    )
+def _train_folds(job: Job, device: torch.device, out: str | Path | None, resume: bool) -> Trained:
+    """Few-shot: a short run for each fold, scored at its last epoch."""
+    episodes = job.episodes(lineage_of(job.settings.start, job.prepared))
+    first = make_task(job, episodes[0].splits, device)
+    log.info(load_start(first.network, first.card, job.settings.start))
+    kind = "official" if episodes[0].official else "seeded"
+    log.info(f"Using the {kind} folds of {job.prepared.name}.")
+    if left_out := sum(episode.splits.left_out for episode in episodes):
+        log.warning(f"Left out {left_out} of the folds' samples: the start has seen them.")
+
+    scores: dict[str, list[float]] = {}
+    seconds = 0.0
+    with claim_run(_record(job, job.splits([]).digest, device), out, resume) as run:
+        for episode in track(episodes, "Folds", len(episodes)):
+            accuracy, taken = _train_fold(job, episode, device, run)
+            scores.setdefault(episode.size, []).append(accuracy)
+            seconds += taken
+            log.info(f"{episode.size.replace('_', ' ')}, fold {episode.fold}: {accuracy:.1%}")
+        metrics: dict[str, Any] = {"folds": kind}
+        for size, each in scores.items():
+            metrics[size] = {
+                "mean": np.mean(each).item(),
+                "std": np.std(each).item(),
+                "scores": each,
+            }
+        result = RunResult(epochs=job.settings.epochs, seconds=seconds, metrics=metrics)
+        run.write(result)
+    return Trained(run=str(run.path), model=None, **dict(result))
 
 
-def _introduce(plan: Plan, task: Task, run: Run, origin: str, loop: Loop) -> None:
-    selection, settings = task.selection, plan.settings
+def _train_fold(job: Job, episode: Episode, device: torch.device, run: Run) -> tuple[float, float]:
+    """The accuracy on the query, and the seconds of training."""
+    size = min(job.settings.batch_size, len(episode.splits.train))
+    job = replace(job, settings=job.settings.model_copy(update={"batch_size": size}))
+    folder = run.path / episode.size / str(episode.fold)
+    with quietly():
+        trained = _train_once(job, episode.splits, device, folder, resume=True)
+    stored = load_model(folder, device)
+    scores = Scorer(Predictor(stored.network, stored.card)).scores(episode.query)
+    return scores["overall_accuracy"], trained.seconds
+
+
+def _introduce(job: Job, task: Task, run: Run, origin: str) -> None:
+    settings, splits = job.settings, task.splits
     parameters = sum(parameter.numel() for parameter in task.network.parameters())
     log.info(
-        f"Training {plan.model} ({parameters:,} parameters) on {selection.prepared.name}: "
-        f"{len(selection.train):,} samples, {len(selection.val):,} for validation, "
-        f"{settings.epochs} epochs, {loop.stepper.device}, "
-        f"{'bfloat16' if loop.stepper.bfloat16 else 'float32'}, into {run.path}. {origin}"
+        f"Training {job.model} ({parameters:,} parameters) on {job.prepared.name}: "
+        f"{len(splits.train):,} samples, {len(splits.val):,} for validation, "
+        f"{settings.epochs} epochs, {task.device}, {environment(settings, task.device).precision}, "
+        f"into {run.path}. {origin}"
     )
-    from_scratch = origin and settings.start == "scratch" and settings.task != "reconstruction"
-    if from_scratch and read_preset("models", plan.model).get("pretrained"):
-        log.info(f"The paper starts from pre-training: `pcm pretrain {plan.model}`, then --from.")
+    if splits.left_out and not job.folds:
+        log.warning(
+            f"Left out {splits.left_out} validation or test samples: the weights have been or will "
+            "be trained on them, on their twins or on their statues."
+        )
+        if not len(splits.val) and settings.protocol == "validation":
+            log.warning("None is left for validation: the last epoch is kept, with no verdicts.")
+    from_scratch = origin and settings.start == "scratch" and task.outputs != "reconstruction"
+    if from_scratch and read_preset("models", job.model).get("pretrained"):
+        log.info(f"The paper starts from pre-training: `pcm pretrain {job.model}`, then --from.")
 
 
-def _estimate(plan: Plan, seconds: float) -> None:
+def _estimate(job: Job, seconds: float) -> None:
     log.info(f"The training steps will take about {duration(seconds)}.")
-    if seconds > LONG_SECONDS and (small := read_preset("models", plan.model).get("small")):
+    if seconds > LONG_SECONDS and (small := read_preset("models", job.model).get("small")):
         log.info(f"`{small}` has the same mechanisms and trains in a small part of that time.")
 
 
-def _calibrated(card: ModelCard, task: ClassTask) -> ModelCard:
-    if not len(val := task.selection.val):
-        return card
-    logits, labels = task.outputs(val, "Calibrating")[0], task.selection.labels[val]
-    calibration = fit_calibration(logits, labels, task.settings.foreign > 0)
-    return card.model_copy(update={"calibration": calibration})
-
-
 def _metrics(end: Position) -> dict[str, Any]:
-    """The kept epoch's row. Papers report their best test epoch, so it is given under that name."""
-    metrics: dict[str, Any] = dict(end.history[end.kept_epoch - 1], epoch=end.kept_epoch)
+    """The best epoch's row. Papers report their best test epoch, so it is given under that name."""
+    metrics: dict[str, Any] = dict(end.history[end.best_epoch - 1], epoch=end.best_epoch)
     if name := next((name for name in metrics if name.startswith("test_")), None):
         best = int(np.argmax([row[name] for row in end.history]))
         metrics |= {"best_test_epoch": best + 1, f"best_{name}": end.history[best][name]}

@@ -5,16 +5,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tiny
+import torch
 import yaml
+from pcmamba.training.job.settings import Settings
 
 import pcmamba
-from pcmamba.ablation.cost import Pace, Stopwatch
-from pcmamba.ablation.jobs import Job, Jobs
-from pcmamba.ablation.schedule import Request, schedule
+from pcmamba.ablation.plan import Options, plan_trials
+from pcmamba.ablation.runs import PlannedRun, Runs
 from pcmamba.ablation.study import read_study
+from pcmamba.ablation.timing import Pace, Stopwatch
 from pcmamba.errors import PcmError, UsageError
 from pcmamba.presets import preset_names
 from pcmamba.runs import Run
+from pcmamba.training import trainer
 from pcmamba.training.loop import Loop
 
 MANBO, MLGTM = [*tiny.MANBO, "epochs=1"], [*tiny.MLGTM, "epochs=1"]
@@ -23,7 +26,7 @@ MANBO, MLGTM = [*tiny.MANBO, "epochs=1"], [*tiny.MLGTM, "epochs=1"]
 def prepare_shapes(folder, name="shapes", first=0):
     for split, count in {"train": 6, "val": 2, "test": 5}.items():
         labels = np.arange(3 * count) % 3
-        clouds = [tiny.shape(tiny.SHAPES[c], first + n, 64) for n, c in enumerate(labels)]
+        clouds = [tiny.piece(tiny.SHAPES[c], first + n, 64) for n, c in enumerate(labels)]
         np.savez(folder / split, points=clouds, labels=labels, class_names=tiny.SHAPES)
         first += len(labels)
     pcmamba.prepare("arrays", folder, name=name, data_dir=folder / "data", replace=True)
@@ -51,47 +54,49 @@ def ablate(data_dir, tmp_path):
 @pytest.fixture
 def trained(monkeypatch):
     """The labels of the runs that training is asked for."""
-    labels, train = [], Job.train
-    monkeypatch.setattr(Job, "train", lambda job, *a: (labels.append(job.label), train(job, *a)))
+    labels, train = [], PlannedRun.train
+    monkeypatch.setattr(
+        PlannedRun, "train", lambda run, *a: (labels.append(run.label), train(run, *a))
+    )
     return labels
 
 
-def planned(name, data_dir, model=None, seeds=1, changes=None, preset="modelnet40", jobs=None):
-    jobs = jobs or Jobs(Path("unwritten"), data_dir)
+def planned(name, data_dir, model=None, seeds=1, changes=None, preset="modelnet40", runs=None):
+    runs = runs or Runs(Path("unwritten"), data_dir, torch.device("cpu"))
     changes = {"data": "shapes"} if changes is None else changes
-    request = Request(model, preset, seeds, "test", (), changes, {})
-    return schedule(read_study(name), request, jobs)
+    options = Options(model, preset, seeds, "test", (), changes, {})
+    return plan_trials(read_study(name), options, runs)
 
 
-def distinct(attempts, stage):
-    return len({getattr(attempt, stage) for attempt in attempts} - {None})
+def distinct(trials, stage):
+    return len({getattr(trial, stage) for trial in trials} - {None})
 
 
 @pytest.mark.parametrize("name", preset_names("studies"))
 def test_every_study_resolves_for_every_model_that_fits(name, data_dir):
     study = read_study(name)
     for model in (None, *study.fits):
-        attempts = planned(name, data_dir, model)
-        different = {(a.pretraining, a.training, a.inference.model_dump_json()) for a in attempts}
-        assert len(different) == len(attempts) >= 3
+        trials = planned(name, data_dir, model)
+        different = {(a.pretraining, a.training, a.inference.model_dump_json()) for a in trials}
+        assert len(different) == len(trials) >= 3
 
 
 def test_seeds_variants_and_studies_share_runs(data_dir):
-    jobs = Jobs(Path("unwritten"), data_dir)
-    components = planned("components", data_dir, seeds=3, jobs=jobs)
+    runs = Runs(Path("unwritten"), data_dir, torch.device("cpu"))
+    components = planned("components", data_dir, seeds=3, runs=runs)
     assert (distinct(components, "pretraining"), distinct(components, "training")) == (5, 15)
-    masks = [a.pretraining.settings.masks for a in components[:5]]
+    masks = [a.pretraining.job.settings.masks for a in components[:5]]
     assert masks == [[0.6], [0.6], [0.6], [0.6, 0.4, 0.2], [0.6, 0.4, 0.2]]
-    assert [a.pretraining.settings.model.lmga for a in components[:5]] == [0, 1, 1, 0, 1]
-    assert len(planned("order-swap", data_dir, seeds=3, jobs=jobs)) == 15
-    assert len(jobs.by_name) == 20  # order-swap needs only the `full` runs
-    planned("masks", data_dir, seeds=3, jobs=jobs)
-    assert len(jobs.by_name) == 20 + 13 * 4  # two of its 15 rows are there too
+    assert [a.pretraining.job.settings.model.lmga for a in components[:5]] == [0, 1, 1, 0, 1]
+    assert len(planned("order-swap", data_dir, seeds=3, runs=runs)) == 15
+    assert len(runs.by_name) == 20  # order-swap needs only the `full` runs
+    planned("masks", data_dir, seeds=3, runs=runs)
+    assert len(runs.by_name) == 20 + 13 * 4  # two of its 15 rows are there too
 
 
 def test_pretraining_takes_shapenet_only_if_prepared_and_not_overruled(data_dir, tmp_path):
     def pretrains_on(changes):
-        return planned("heads", tmp_path, changes=changes)[0].pretraining.prepared.name
+        return planned("heads", tmp_path, changes=changes)[0].pretraining.job.prepared.name
 
     shutil.copytree(data_dir / "shapes", tmp_path / "modelnet40")
     assert pretrains_on({}) == "modelnet40"
@@ -101,17 +106,17 @@ def test_pretraining_takes_shapenet_only_if_prepared_and_not_overruled(data_dir,
 
 
 def test_comparisons_on_fragments_start_from_scratch(data_dir):
-    attempts = planned("baselines", data_dir, "mlgtm-small", preset="terracotta")
+    trials = planned("baselines", data_dir, "mlgtm-small", preset="terracotta")
     names = ["pointnet", "dgcnn", "point-mae", "pointmamba", "mlgtm-small"]
-    assert [a.model for a in attempts] == names
-    assert {a.training.settings.start for a in attempts} == {"scratch"}
+    assert [a.job.model for a in trials] == names
+    assert {a.training.job.settings.start for a in trials} == {"scratch"}
 
 
 def test_rows_hold_each_seeds_test_score_and_the_papers(ablate):
     result = ablate("modules", model="mlgtm-small", seeds=3, only=["full"], settings=MLGTM)
     (row,) = result.rows
     assert row.scores == [pcmamba.evaluate(run).overall_accuracy for run in row.runs]
-    assert [Run(run).plan.settings.seed for run in row.runs] == [0, 1, 2]
+    assert [Run(run).settings(Settings).seed for run in row.runs] == [0, 1, 2]
     assert (row.mean, row.std) == pytest.approx((np.mean(row.scores), np.std(row.scores, ddof=1)))
     assert (row.paper, row.paper_class_mean) == (0.939, 0.908)
 
@@ -157,7 +162,7 @@ def test_order_swap_trains_once_and_scores_in_each_order(ablate, trained, monkey
     )
     assert trained == ["paos, pre-training", "paos, seed 0"]
     assert used[-5:] == ["paos", "hilbert", "spectral", "priority", "random"]
-    before, after = (Run(cost.run).plan.settings for cost in result.costs)
+    before, after = (Run(cost.run).settings(Settings) for cost in result.costs)
     assert (before.epochs, after.epochs, before.model.width) == (2, 1, 16)
     assert after.start == result.costs[0].run
     assert "training split of shapes" in result.notes[0]
@@ -176,8 +181,8 @@ def test_minutes_are_filled_once_so_that_a_repeat_finds_its_runs(
     ablate, trained, monkeypatch, tmp_path
 ):
     def fitted(slowness, minutes=1, **options):
-        def pace(_, job):
-            return Pace(2, slowness / job.settings.lr, validation=4, scored_cloud=0)
+        def pace(_, run):
+            return Pace(2, slowness / run.job.settings.lr, validation=4, scored_cloud=0)
 
         monkeypatch.setattr(Stopwatch, "pace", pace)
         return ablate(study, settings=sized, minutes=minutes, **options)
@@ -244,7 +249,7 @@ def test_few_shot_has_a_row_for_each_episode_size(ablate):
         ("small, 2way 2shot", 2, None),
         ("small, 2way 3shot", 2, 0.9),
     ]
-    assert rows[1].std == pytest.approx(Run(rows[1].runs[0]).outcome.metrics["2way_3shot"]["std"])
+    assert rows[1].std == pytest.approx(Run(rows[1].runs[0]).result.metrics["2way_3shot"]["std"])
 
 
 def test_parts_are_scored_by_miou_without_the_models_that_cannot(ablate, tmp_path):
@@ -295,3 +300,31 @@ def test_analyses_print_their_figures_and_draw(pcm, data_dir, study, pictures, s
     done = pcm("ablate", study, "--model=manbo-small", "--seeds=1", *data, *tiny.as_options(MANBO))
     assert done.status == 0 and shown in done.out
     assert {file.name for file in Path().glob("runs/studies/*/*.png")} == {"results.png", *pictures}
+
+
+def test_edited_code_or_another_back_end_finds_no_finished_run(ablate, trained, monkeypatch):
+    study = {"variants": {"plain": None}}
+    folders = {ablate(study, settings=MLGTM).folder for _ in range(2)}
+    folders.add(ablate(study, settings=MLGTM, backend="reference").folder)
+    monkeypatch.setattr(trainer, "code_digest", lambda: "edited")
+    folders.add(ablate(study, settings=MLGTM).folder)
+    assert len(folders) == len(trained) == 3
+
+
+def test_a_set_that_is_prepared_again_meanwhile_does_not_reach_the_study(
+    ablate, monkeypatch, tmp_path
+):
+    study, options = {"variants": {"plain": None}}, {"settings": MLGTM, "seeds": 2}
+    undisturbed = ablate(study, **options, out=tmp_path / "calm").rows[0]
+    train = PlannedRun.train
+
+    def disturbed(run, device):
+        prepare_shapes(tmp_path, first=500)
+        train(run, device)
+
+    data_dir = prepare_shapes(tmp_path)
+    monkeypatch.setattr(PlannedRun, "train", disturbed)
+    (row,) = ablate(study, **options, data_dir=data_dir).rows
+    assert row.scores == undisturbed.scores
+    digests = {Run(run).record.data_digest for run in row.runs + undisturbed.runs}
+    assert len(digests) == 1

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import spearmanr
 
-from pcmamba.ablation.features import cluster_scores, settle_norms
-from pcmamba.ablation.priority import rank_correlation, regrouped_share, surface_variation
+from pcmamba.ablation.analyses.features import cluster_scores, settle_norms
+from pcmamba.ablation.analyses.priority import rank_correlation, regrouped_share, surface_variation
 from pcmamba.models.architectures import model_settings
 from pcmamba.models.manbo import Manbo
 

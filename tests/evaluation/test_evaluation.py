@@ -1,4 +1,3 @@
-import dataclasses
 import json
 import shutil
 import subprocess
@@ -13,14 +12,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pcmamba
+from pcmamba import evaluate
 from pcmamba.datasets.prepared import open_set
 from pcmamba.errors import PcmError, UsageError
-from pcmamba.evaluation import evaluate as evaluation
-from pcmamba.evaluation.evaluate import evaluate
 from pcmamba.evaluation.intervals import accuracy_intervals, wilson
-from pcmamba.evaluation.trial import open_trial
+from pcmamba.evaluation.predict import Predictor
 from pcmamba.models.file import load_model, write_tensors
-from pcmamba.runs import Outcome, Run, Seen
+from pcmamba.runs import Run, RunResult
 from pcmamba.versioning import dump_record
 
 
@@ -36,10 +34,12 @@ def part_run(tmp_path_factory):
 
 def variant(run, folder, sample=lambda n, old: {}, **changes):
     """A copy of the run's set, with changes to its index and to each sample."""
-    prepared = open_set(Run(run).plan.data_path)
+    prepared = open_set(Run(run).record.data_path)
     shutil.copytree(prepared.path, folder)
     samples = [s.model_copy(update=sample(n, s)) for n, s in enumerate(prepared.index.samples)]
     index = prepared.index.model_copy(update={"samples": samples, **changes})
+    if samples[0].hash.startswith("new"):
+        np.save(folder / "fingerprints.npy", prepared.fingerprints + 1)
     (folder / "set.json").write_text(dump_record(index), encoding="utf-8")
     return folder
 
@@ -59,7 +59,7 @@ def with_card(run, file, **changes):
 
 def test_the_validation_score_is_the_logged_one(run, part_run):
     for each, name in (run, "mean_class_accuracy"), (part_run, "instance_miou"):
-        logged = Run(each).outcome.metrics[f"val_{name}"]
+        logged = Run(each).result.metrics[f"val_{name}"]
         assert getattr(evaluate(each, split="val"), name) == logged
 
 
@@ -117,37 +117,38 @@ def test_what_the_run_has_seen_is_no_test_data(run, pcm, tmp_path):
         evaluate(run / "model.safetensors", data=swapped)
 
 
-def test_a_statue_is_known_by_its_name_in_its_own_source_and_by_a_copy_anywhere(run, tmp_path):
-    copied = shutil.copytree(run, tmp_path / "run")
-    Run(copied).write(Seen(train=["old"], groups=["W0"]))
-    statues = unseen(group=lambda n, old: f"W{n % 10}")
-
-    def left_out(name, changes, **index):
-        return evaluate(copied, data=variant(run, tmp_path / name, changes, **index)).left_out
-
-    def with_a_copy(row):
-        return lambda n, old: statues(n, old) | ({"hash": "old"} if n == row else {})
-
-    assert left_out("same", statues) == 3
-    assert left_out("namesake", statues, source="another dig") == 0
-    assert left_out("renamed", with_a_copy(5), source="another dig") == 3
-    assert left_out("moved", with_a_copy(0), source="another disk") == 3
-
-
 def test_votes_are_fresh_seeded_and_independent_of_the_batch(run, monkeypatch):
-    trial = open_trial(run, None, "test", None, torch.device("cpu"), None)
-    scores, seen = evaluation.class_logits, []
+    predict, seen = Predictor.classes, []
 
-    def watched(trial, clouds):
-        seen.extend(cloud.numpy().tobytes() for cloud in clouds)
-        return scores(trial, clouds)
+    def watched(predictor, clouds):
+        seen.extend(np.asarray(cloud).tobytes() for cloud in clouds)
+        return predict(predictor, clouds)
 
-    monkeypatch.setattr(evaluation, "class_logits", watched)
+    monkeypatch.setattr(Predictor, "classes", watched)
     state = torch.get_rng_state()
-    voted = [evaluation._voted(dataclasses.replace(trial, batch_size=n), 3) for n in (1, 4)]
-    assert voted[0] == voted[1] and voted[0].overall_accuracy == 1
-    assert len(set(seen)) == 3 * len(trial.rows) == len(seen) / 2
+    one, four = (evaluate(run, votes=3, batch_size=n) for n in (1, 4))
+    assert one.voted == four.voted and one.voted.overall_accuracy == 1
+    assert len(set(seen)) == (1 + 3) * one.samples == len(seen) / 2
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_a_plain_evaluation_leaves_a_voted_one_alone(run):
+    voted = evaluate(run, votes=2).voted
+    evaluate(run)
+    plain, kept = (
+        json.loads((run / "eval-terracotta-test" / name).read_bytes())
+        for name in ("eval.json", "eval-2-votes.json")
+    )
+    assert plain["voted"] is None and kept["voted"] == voted.model_dump()
+
+
+def test_eval_and_classify_give_a_scan_the_same_answer(tmp_path):
+    run = tiny.train_classes(tmp_path, settings=["points=1024", "epochs=1"])
+    classifier = pcmamba.load(run)
+    for scored in evaluate(run).predictions:
+        result = classifier.classify(tmp_path / "scans" / scored.id)
+        assert result.label == scored.predicted
+        assert result.confidence == pytest.approx(scored.confidence, abs=1e-5)
 
 
 def test_wrong_requests_say_what_to_do(run, part_run, tmp_path):
@@ -174,10 +175,10 @@ def test_wrong_requests_say_what_to_do(run, part_run, tmp_path):
 
 
 def test_few_shot_and_pre_training_runs_get_advice(run, tmp_path):
-    plan, folds = Run(run).plan, Run(tmp_path / "folds")
-    settings = plan.settings.model_copy(update={"task": "few-shot"})
+    plan, folds = Run(run).record, Run(tmp_path / "folds")
+    settings = plan.settings | {"task": "few-shot"}
     folds.write(plan.model_copy(update={"settings": settings}))
-    folds.write(Outcome(epochs=1, seconds=1, metrics={"5way_10shot": {"mean": 0.9, "std": 0.02}}))
+    folds.write(RunResult(epochs=1, seconds=1, metrics={"5way_10shot": {"mean": 0.9, "std": 0.02}}))
     with pytest.raises(UsageError, match=r"5way 10shot: 90\.0 ± 2\.0 %"):
         evaluate(folds.path)
     quick = [*tiny.MANBO, "epochs=1"]

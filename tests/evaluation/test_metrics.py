@@ -47,3 +47,20 @@ def test_four_right_answers_do_not_make_a_model_certain():
     logits = 20 * np.eye(4)[:, None]
     fitted = fit_calibration(logits, np.arange(4), knows_foreign=True)
     assert probabilities(logits, fitted.temperature).max() == pytest.approx(5 / 6, abs=0.02)
+
+
+@pytest.mark.parametrize("samples", [100, 400, 2000])
+def test_with_wrong_labels_nothing_is_confident_rather_than_too_much(samples):
+    """The model is right and the labels are not, so no threshold can reach the precision."""
+    promised = 0
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        truth = rng.integers(4, size=samples)
+        logits = (8 * np.eye(4)[truth] + rng.normal(size=(samples, 4)))[:, None]
+        labels = np.where(rng.random(samples) < 0.08, (truth + 1) % 4, truth)
+        fitted = fit_calibration(logits, labels, knows_foreign=False)
+        promised += fitted.confident_from is not None
+        assert fitted.precision is None or fitted.precision >= 0.97
+        clean = fit_calibration(logits, truth, knows_foreign=False)
+        assert clean.precision == 1 and clean.confident > 0.9 * samples
+    assert promised <= (1 if samples == 100 else 0)  # 100 labels can hold few wrong ones by chance

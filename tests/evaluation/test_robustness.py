@@ -6,9 +6,11 @@ import tiny
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pcmamba.evaluation import robustness as study
-from pcmamba.evaluation.evaluate import evaluate
-from pcmamba.evaluation.robustness import corrupt, robustness
+from pcmamba import evaluate, robustness
+from pcmamba.evaluation.predict import Predictor, scan_views
+from pcmamba.evaluation.robustness import corrupt
+from pcmamba.models.file import read_card
+from pcmamba.scans.scan import Scan
 
 CLOUD = 3 * tiny.shape("box", points=2000) + 5
 
@@ -41,20 +43,20 @@ def test_curves_start_from_the_plain_score_whatever_the_batch_size(run):
     assert scores["points", 256] == scores["noise", 0] == evaluate(run).overall_accuracy
 
 
-def test_a_fragment_is_put_back_in_its_frame(run, monkeypatch):
-    scores, batches = study.class_logits, []
+def test_a_damaged_fragment_reaches_the_model_as_it_would_in_classify(run, monkeypatch):
+    predict, batches = Predictor.classes, []
 
-    def watched(trial, clouds):
-        batches.append(clouds.numpy())
-        return scores(trial, clouds)
+    def watched(predictor, clouds):
+        batches.append(clouds)
+        return predict(predictor, clouds)
 
-    monkeypatch.setattr(study, "class_logits", watched)
+    monkeypatch.setattr(Predictor, "classes", watched)
     robustness(run, batch_size=100)
-    for clouds in batches[1:]:
-        moments = clouds.mT @ clouds / clouds.shape[1]
-        assert np.abs(np.triu(moments, 1)).max() < 1e-5
-        assert np.linalg.norm(clouds, axis=2).max(1) == pytest.approx(1, abs=1e-5)
-    assert np.abs(batches[-1]) == pytest.approx(np.abs(batches[-2]), abs=1e-4)  # 180° and 90°
+    whole, thinned, *_ = batches
+    row = evaluate(run).predictions[0].row
+    scan = Scan(corrupt(whole[0], "points", 128, row).astype(float))
+    assert np.array_equal(thinned[0], scan_views(scan, read_card(run))[0])
+    assert thinned.shape == whole.shape  # filled in again
 
 
 def test_several_runs_share_a_table_and_a_plot(run, pcm, tmp_path):

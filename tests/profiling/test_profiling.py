@@ -7,11 +7,12 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from pcmamba import ops
+from pcmamba.api.profiling import profile
 from pcmamba.errors import UsageError
 from pcmamba.models.architectures import create_model
-from pcmamba.profiling import profile as profiling
+from pcmamba.profiling import costs as profiling
+from pcmamba.profiling.costs import token_counts
 from pcmamba.profiling.meters import SCAN_STEPS, count_macs, measure_peaks
-from pcmamba.profiling.profile import profile, token_counts
 
 
 @pytest.fixture(autouse=True)
@@ -116,3 +117,8 @@ def test_other_token_counts_are_refused(text):
 def test_an_unknown_model_is_refused_before_any_work(pcm):
     outcome = pcm("profile", "manbo", "pointnett")
     assert outcome.status == 2 and "Did you mean 'pointnet'" in outcome.err
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

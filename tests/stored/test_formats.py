@@ -42,15 +42,15 @@ def test_a_model_file_alone_gives_the_same_answer(stored, expected):
 def test_runs_give_their_logged_scores_and_their_pieces(stored):
     for name, score in ("classes", "overall_accuracy"), ("parts", "instance_miou"):
         scored = pcmamba.evaluate(stored / name, split="val", data_dir=stored)
-        logged = Run(stored / name).outcome.metrics[f"val_{score}"]
+        logged = Run(stored / name).result.metrics[f"val_{score}"]
         assert getattr(scored, score) == pytest.approx(logged, abs=0.01)
     assert pcmamba.load(stored / "classes").similar(tiny.shape("rod"))[0].label == "rod"
 
 
 def test_a_stopped_run_goes_on(stored):
     run = Run(stored / "stopped")
-    before, plan = run.history, run.plan
-    options = {"settings": plan.settings.model_dump(), "data_dir": stored, "resume": True}
+    before, plan = run.history, run.record
+    options = {"settings": plan.settings, "data_dir": stored, "resume": True}
     pcmamba.finetune(plan.model, plan.preset, out=run.path, **options)
     assert before and run.history[: len(before)] == before
     assert run.history[-1] == pytest.approx(Run(stored / "classes").history[-1], abs=0.02)

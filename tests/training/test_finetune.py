@@ -26,7 +26,7 @@ def prepare_arrays(name, counts, test_labels=(0, 1, 2, 0)):
     Path(name).mkdir()
     for split, kinds, told in (("train", labels, labels), ("test", (0, 1, 2, 0), test_labels)):
         points = [
-            tiny.shape(names[k], n + 500 * (split == "test"), 64) for n, k in enumerate(kinds)
+            tiny.piece(names[k], n + 500 * (split == "test"), 64) for n, k in enumerate(kinds)
         ]
         np.savez(f"{name}/{split}.npz", points=points, labels=told, class_names=names)
     return pcmamba.prepare("arrays", name, name=name).name
@@ -86,8 +86,8 @@ def test_a_resumed_run_ends_on_the_same_weights(finetune, monkeypatch, stop, opt
 
 
 def test_the_last_epoch_within_the_noise_of_the_best_is_kept(finetune, monkeypatch):
-    merits = iter([0.5, 0.8, 0.2, 0.6, 0.4])  # on three samples, the error of 0.8 is 0.23
-    monkeypatch.setattr(ClassTask, "merit", lambda *_: next(merits))
+    metrics = iter([0.5, 0.8, 0.2, 0.6, 0.4])  # on three samples, the error of 0.8 is 0.23
+    monkeypatch.setattr(ClassTask, "validation_metric", lambda *_: next(metrics))
     result = finetune(settings=["epochs=5", "min_steps=1"])
     assert " 3 for validation" in result.err and result.json["metrics"]["epoch"] == 4
 
@@ -165,7 +165,7 @@ def test_few_shot_scores_each_fold_with_a_head_of_its_size(finetune):
 @pytest.mark.parametrize("model", tiny.SETTINGS)
 def test_parts_are_learnt(tmp_path, model):
     run = Run(tiny.train_parts(tmp_path, model, ["epochs=15"]))
-    assert run.outcome.metrics["val_instance_miou"] > 0.7
+    assert run.result.metrics["val_instance_miou"] > 0.7
 
 
 @pytest.mark.parametrize(
@@ -213,7 +213,7 @@ def test_two_processes_train_resume_and_evaluate_like_one(pcm, shapes):
     scoring = ["eval", "whole", "--split", "train", "--batch-size", "4"]
     confusion = together(*scoring)[0]["confusion"]
     assert confusion == pcm(*scoring, "--json").json["confusion"]
-    assert np.sum(confusion) == len(Run("whole").seen.train)
+    assert np.sum(confusion) == load_model("whole").card.origin["training_samples"]
 
 
 STOPS_MIDWAY = """

@@ -1,4 +1,4 @@
-"""`pcm profile`, as a Python call: cost against the number of tokens (MANBO's Figures 10 to 12)."""
+"""Cost against the number of tokens (MANBO's Figures 10 to 12)."""
 
 import re
 from collections.abc import Sequence
@@ -8,17 +8,13 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from pcmamba import ops
 from pcmamba.errors import UsageError
-from pcmamba.models.architectures import model_settings
 from pcmamba.models.base import Architecture, PointClassifier
 from pcmamba.models.mlgtm import MlgtmSettings
-from pcmamba.ops.devices import choose_device, reuse_freed_memory
 from pcmamba.profiling.meters import count_macs, layers_of, measure_peaks, measure_seconds
 from pcmamba.progress import log, track
 from pcmamba.records import Record
 
-DEFAULT_MODELS = ("manbo", "point-mae")
 CLASSES = 15  # ScanObjectNN's, as in MANBO's Table 1
 POINTS_PER_TOKEN = 16
 USUAL_POINTS = 1024  # the cloud that MLGTM's scales are set for
@@ -40,32 +36,19 @@ class Cost(Record):
     peak_bytes: int  # for one batch, beyond the weights and the part's input
 
 
-def profile(
-    models: str | Sequence[str] | None = None,
-    *,
-    tokens: str | Sequence[int] = "128..4096",
-    batch_size: int = 1,
-    device: str | None = None,
-    backend: str | None = None,
+def measure_costs(
+    models: dict[str, Architecture], sizes: list[int], batch_size: int, device: torch.device
 ) -> list[Cost]:
-    """A row for each model, size and part, from forward passes with fresh weights."""
-    names = [models] if isinstance(models, str) else models or DEFAULT_MODELS
-    settings = {name: model_settings(name) for name in names}
-    sizes, place = token_counts(tokens), choose_device(device)
-    if batch_size < 1:
-        raise UsageError(f"--batch-size must be at least 1, not {batch_size}.")
-    reuse_freed_memory()  # as in training
+    threads = f" (threads: {torch.get_num_threads()})" if device.type == "cpu" else ""
+    log.info(f"Profiling on {device}{threads}, in float32, at batch size {batch_size}.")
     rows: list[Cost] = []
-    with ops.use_backend(backend):
-        threads = f" (threads: {torch.get_num_threads()})" * (place.type == "cpu")
-        log.info(f"Profiling on {place}{threads}, in float32, at batch size {batch_size}.")
-        for name, size in track(product(settings, sizes), "Profiling", len(settings) * len(sizes)):
-            try:
-                rows += _costs(name, sized(settings[name], size), size, batch_size, place)
-            except torch.OutOfMemoryError:
-                log.warning(f"{name} at {size} tokens does not fit. Try a smaller --batch-size.")
+    for name, size in track(product(models, sizes), "Profiling", len(models) * len(sizes)):
+        try:
+            rows += _costs(name, sized(models[name], size), size, batch_size, device)
+        except torch.OutOfMemoryError:
+            log.warning(f"{name} at {size} tokens does not fit. Try a smaller --batch-size.")
     if not rows:
-        raise UsageError(f"Nothing fits on {place}. Lower --tokens or --batch-size.")
+        raise UsageError(f"Nothing fits on {device}. Lower --tokens or --batch-size.")
     return rows
 
 

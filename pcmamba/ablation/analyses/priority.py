@@ -6,12 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcmamba.evaluation.predict import Arrays, device_of, over_batches
-from pcmamba.evaluation.trial import Trial
+from pcmamba.evaluation.predict import device_of
+from pcmamba.evaluation.setup import Setup
+from pcmamba.evaluation.subset import Arrays, Subset, over_batches
 from pcmamba.models.manbo import Manbo, ManboSettings
-from pcmamba.models.ordering import (
-    priority_groups,
-)
+from pcmamba.models.ordering import priority_groups
 
 SHAPES_SHOWN = 8
 
@@ -37,22 +36,24 @@ def rank_correlation(first: Tensor, second: Tensor) -> float:
 
 @torch.inference_mode()
 def analyse_priority(
-    trial: Trial, rivals: Mapping[str, ManboSettings]
+    setup: Setup, rivals: Mapping[str, ManboSettings]
 ) -> tuple[dict[str, float], dict[str, np.ndarray]]:
     """Findings, and arrays to draw. Each rival's measure is applied to this model's attention."""
     from scipy.stats import skew
 
-    backbone = trial.stored.network.backbone
+    scorer, subset = setup.scorer, setup.subset
+    backbone = scorer.predictor.network.backbone
     assert isinstance(backbone, Manbo)
 
-    def tokenise(rows: np.ndarray) -> Arrays:
-        tokens = backbone.tokenise(trial.clouds(rows).to(device_of(backbone)))
+    def tokenise(batch: Subset) -> Arrays:
+        clouds = torch.from_numpy(batch.clouds(scorer.points))
+        tokens = backbone.tokenise(clouds.to(device_of(backbone)))
         assert tokens.attention is not None and tokens.priority is not None
         variation = surface_variation(tokens.offsets.cpu())
         found = tokens.centres, tokens.attention, tokens.priority, variation
         return tuple(each.cpu().numpy() for each in found)
 
-    found = over_batches(tokenise, trial.rows, trial.batch_size, "Scoring patches")
+    found = over_batches(tokenise, subset, scorer.batch_size, "Scoring patches")
     centres, attention, priority, variation = map(torch.from_numpy, found)
     groups = priority_groups(priority)
     findings = {
@@ -67,14 +68,14 @@ def analyse_priority(
         findings[f"{name}: share of patches regrouped"] = regrouped_share(priority, other)
         findings[f"{name}: rank correlation"] = rank_correlation(priority, other)
 
-    shown = np.unique(np.linspace(0, len(trial.rows) - 1, SHAPES_SHOWN).astype(int))
+    shown = np.unique(np.linspace(0, len(subset) - 1, SHAPES_SHOWN).astype(int))
     arrays = {
         "priority": priority.numpy(),
         "groups": groups.numpy(),
         "variation": variation.numpy(),
-        "clouds": trial.clouds(trial.rows[shown]).numpy(),
+        "clouds": subset[shown].clouds(scorer.points),
         "centres": centres[shown].numpy(),
         "shown": shown,
-        "names": np.array(trial.stored.card.classes)[trial.labels[trial.rows[shown]]],
+        "names": np.array(subset.classes)[subset.labels[shown]],
     }
     return {name: float(value) for name, value in findings.items() if np.isfinite(value)}, arrays

@@ -1,16 +1,18 @@
 """A study's result: a row for each variant, beside the paper's figure."""
 
 from collections.abc import Sequence
+from statistics import fmean
 
 import numpy as np
 
-from pcmamba.ablation.schedule import Attempt
-from pcmamba.ablation.scoring import Scores
+from pcmamba.ablation.plan import Trial
+from pcmamba.ablation.scores import Scores
 from pcmamba.ablation.study import Published, Variant
+from pcmamba.datasets.episodes import size_name
 from pcmamba.records import Record
 
 
-class Row(Record):
+class VariantScore(Record):
     """Scores are fractions. They are missing after a dry run, or if every seed failed."""
 
     variant: str
@@ -52,7 +54,7 @@ class Ablation(Record):
     split: str
     seeds: int
     metric: str
-    rows: list[Row]
+    rows: list[VariantScore]
     findings: list[Finding]
     changes: list[str]  # the settings that the user gave
     notes: list[str]
@@ -61,43 +63,45 @@ class Ablation(Record):
     folder: str | None  # None after a dry run
 
 
-def rows_of(
+def variant_scores(
     variant: Variant,
     preset: str,
-    attempts: Sequence[Attempt],
+    trials: Sequence[Trial],
     scored: Sequence[Scores],
     error: str | None,
-) -> list[Row]:
+) -> list[VariantScore]:
     """One row, or for few-shot a row for each episode size."""
-    name, settings = attempts[0].variant, attempts[0].settings
-    few_shot = settings.task == "few-shot"
-    sizes = [f"{ways}way_{shots}shot" for ways in settings.ways for shots in settings.shots]
-    runs = [job.run for each in attempts if (job := each.training or each.pretraining)]
-    outcomes = [each.training.run.outcome for each in attempts if each.training]
+    name, folds = trials[0].variant, trials[0].job.folds
+    sizes = list(dict.fromkeys(size_name(ways, shots) for ways, shots, _ in folds))
+    runs = [trial.runs[-1].folder for trial in trials if trial.runs]
+    results = [trial.training.folder.result for trial in trials if trial.training]
+    measures = scored[0].measures if scored else {}
     rows = []
-    for size in sizes if few_shot else [""]:
+    for size in sizes or [""]:
         scores = [score for each in scored for score in each.scores[size]]
-        # Folds take the population's deviation, as in `pcm finetune`; seeds take the sample's.
-        lost = not few_shot and len(scores) > 1
         rows.append(
-            Row(
+            VariantScore(
                 variant=f"{name}, {size.replace('_', ' ')}" if size else name,
                 mean=_mean(scores),
-                std=float(np.std(scores, ddof=lost)) if scores else None,
+                std=_deviation(scores, of_folds=bool(folds)),
                 scores=scores,
                 paper=_fraction(variant.paper, size or preset),
                 class_mean=_mean([s.class_mean for s in scored if s.class_mean is not None]),
                 paper_class_mean=_fraction(variant.paper_class_mean, preset),
-                measures={
-                    key: float(np.mean([each.measures[key] for each in scored]))
-                    for key in (scored[0].measures if scored else ())
-                },
-                seconds=_mean([outcome.seconds for outcome in outcomes if outcome]),
+                measures={key: fmean(each.measures[key] for each in scored) for key in measures},
+                seconds=_mean([result.seconds for result in results if result]),
                 runs=[str(run.path) for run in runs],
                 error=error,
             )
         )
     return rows
+
+
+def _deviation(scores: Sequence[float], of_folds: bool) -> float | None:
+    """Folds take the population's, as in `pcm finetune`; seeds take the sample's."""
+    if not scores:
+        return None
+    return float(np.std(scores, ddof=0 if of_folds or len(scores) == 1 else 1))
 
 
 def _mean(values: Sequence[float]) -> float | None:

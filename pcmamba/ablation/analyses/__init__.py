@@ -1,0 +1,1 @@
+"""What the `priority` and `features` studies find beyond their scores."""

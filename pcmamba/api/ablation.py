@@ -1,0 +1,88 @@
+"""`pcm ablate`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pcmamba.ablation.experiment import Experiment
+from pcmamba.ablation.plan import Options
+from pcmamba.ablation.results import Ablation
+from pcmamba.ablation.study import StudySummary, list_studies, read_study
+from pcmamba.ablation.timing import Budget
+from pcmamba.api.session import session
+from pcmamba.errors import UsageError, unknown
+from pcmamba.ops.devices import training_process
+from pcmamba.presets import merged
+from pcmamba.report.ablation import write_report
+from pcmamba.report.folders import announce
+from pcmamba.runs import RUNS
+from pcmamba.storage import write_lock
+from pcmamba.training.settings import Overrides, as_mapping
+
+SCORED_SPLITS = ("test", "val")
+MOST_MINUTES = 100_000
+LESS_MEMORY = "Use a smaller --set batch_size=N or --model. The finished runs are kept."
+
+
+def ablate(
+    study: str | Path | None = None,
+    *,
+    model: str | None = None,
+    preset: str | Path | None = None,
+    data: str | Path | None = None,
+    seeds: int | None = None,
+    minutes: float | None = None,
+    only: Sequence[str] | None = None,
+    settings: Overrides = None,
+    pretrain_settings: Overrides = None,
+    split: str = "test",
+    out: str | Path | None = None,
+    dry_run: bool = False,
+    data_dir: str | Path | None = None,
+    device: str | None = None,
+    backend: str | None = None,
+) -> Ablation | list[StudySummary]:
+    """Train and score a study's variants over seeds; without a study, list the shipped ones.
+
+    `settings` reach every run, and `pretrain_settings` the pre-trainings alone. With `minutes`,
+    each variant trains for the steps that fit into them. Studies with the same `out` share its
+    runs, so the same call continues where it stopped.
+    """
+    if study is None:
+        return list_studies()
+    described, home = read_study(str(study)), Path(out or RUNS / "studies").expanduser()
+    preset = preset or described.preset
+    if preset is None:
+        raise UsageError(f"{study}: names no preset. Give one with --preset.")
+    if home.is_file():
+        raise UsageError(f"{home}: is a file. Give --out a folder.")
+    options = Options(
+        model=model,
+        preset=str(preset),
+        seeds=described.seeds if seeds is None else seeds,
+        split=split,
+        only=[only] if isinstance(only, str) else only or (),
+        changes=merged({"data": str(data)} if data else {}, as_mapping(settings)),
+        pretraining_changes=merged(as_mapping(pretrain_settings)),
+        minutes=minutes,
+    )
+    _require_sound(options)
+    with session(device, backend, LESS_MEMORY) as own_device, training_process():
+        experiment = Experiment(Path(study).stem, described, options, home, data_dir, own_device)
+        if dry_run:
+            return experiment.summary()
+        with write_lock(experiment.folder):
+            result = experiment.run()
+            announce(write_report(result))
+    return result
+
+
+def _require_sound(options: Options) -> None:
+    minutes = options.minutes
+    if options.split not in SCORED_SPLITS:
+        raise unknown("split", options.split, SCORED_SPLITS)
+    if options.seeds < 1:
+        raise UsageError(f"--seeds must be at least 1, not {options.seeds}.")
+    if minutes is not None and not 0 < minutes <= MOST_MINUTES:
+        raise UsageError(f"--minutes must be above 0 and at most {MOST_MINUTES:,}, not {minutes}.")
+    if minutes and options.changes.keys() & Budget.model_fields:
+        raise UsageError("--minutes sets epochs and min_steps. Pre-trainings take --set-pretrain.")

@@ -1,0 +1,60 @@
+"""The lineage of any weights: a run's, a model file's, a published checkpoint's or fresh ones."""
+
+from pathlib import Path
+
+import numpy as np
+
+from pcmamba.datasets.prepared import PreparedSet, open_set
+from pcmamba.evaluation.exposure import seen_in
+from pcmamba.evaluation.held_out import lineage_by_digest
+from pcmamba.evaluation.subset import Subset
+from pcmamba.models.file import ModelCard, read_card
+from pcmamba.models.lineage import Lineage, Seen, digests
+from pcmamba.models.published import is_published_checkpoint, published_weights
+from pcmamba.runs import Run, run_of
+
+
+def lineage_of(source: str | Path, prepared: PreparedSet) -> Lineage:
+    """What `source` has seen. `prepared` is the set that it is about to meet."""
+    if source == "scratch":
+        return []
+    if is_published_checkpoint(Path(source)):
+        # A published classifier does not name its classes, so they may be any.
+        supervised = "output.bias" in published_weights(Path(source).expanduser())
+        return [Seen(use="unknown", classes=prepared.index.classes if supervised else [])]
+    card = read_card(source)
+    if card.lineage:
+        return card.lineage
+    if (run := run_of(source)) and run.lineage:
+        return _completed(run, card)
+    recognised = lineage_by_digest(prepared, card.origin.get("data_digest"))
+    if recognised and card.origin.get("start") == "scratch":
+        return recognised
+    return [Seen(use="unknown", classes=card.classes), *recognised]
+
+
+def _completed(run: Run, card: ModelCard) -> Lineage:
+    """A run of format 1 lists only hashes and names. Its card and its set tell the rest."""
+    record = run.record
+    assert record is not None
+    own = open_set(record.data_path) if Path(record.data_path, "set.json").is_file() else None
+    lineage = []
+    for seen in run.lineage:
+        known = {"handling": card.handling}
+        if seen.use == "training":
+            use = "pre-training" if card.task == "reconstruction" else "training"
+            seen = seen.model_copy(update={"use": use, "classes": card.classes})
+        lineage.append(seen.model_copy(update=known))
+        if own is None:
+            continue
+        rows = np.flatnonzero(seen.has_hashes(digests(each.hash for each in own.index.samples)))
+        if len(rows):
+            found = seen_in(Subset(own, rows, own.index.classes, own.labels[rows]), seen.use)
+            # The set may have changed since: the run's own word on statues and handling stands.
+            lineage[-1] = lineage[-1].model_copy(
+                update={
+                    key: getattr(found, key)
+                    for key in ("source", "given_split", "shapes", "shape_size")
+                }
+            )
+    return lineage

@@ -1,0 +1,118 @@
+"""Which samples of a set a lineage has met: by content, by shape, or through their statue."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pcmamba.datasets.identity import FINGERPRINT_SIZE, has_twin
+from pcmamba.datasets.prepared import UNLABELLED, PreparedSet
+from pcmamba.errors import PcmError
+from pcmamba.evaluation.subset import Subset
+from pcmamba.models.lineage import Lineage, Seen, Use, digests
+
+
+def seen_in(subset: Subset, use: Use) -> Seen:
+    """The entry for a lineage whose weights put `subset` to this use."""
+    prepared, samples = subset.prepared, subset.samples
+    learnt = set(subset.labels) - {UNLABELLED} if use == "training" else set()
+    statues = {sample.group for sample in samples} - {""}
+    return Seen(
+        use=use,
+        source=[source_of(prepared)] if statues else [],
+        given_split=prepared.split_is_given,
+        handling=prepared.index.handling,
+        classes=[subset.classes[label] for label in sorted(learnt)],
+        hashes=[sample.hash for sample in samples],
+        statues=statues,
+        shapes=prepared.shapes_of(subset.rows),
+        shape_size=FINGERPRINT_SIZE,
+    )
+
+
+def source_of(prepared: PreparedSet) -> str:
+    return f"{prepared.index.kind} {prepared.index.source}".strip()
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """Each array has a flag for every row of the set."""
+
+    seen: np.ndarray
+    tolerated: np.ndarray  # a twin was seen, but the set's given split allows that
+    named_later: np.ndarray  # seen only through a statue that had no name at the time
+    namesakes: set[str]  # statues named like seen ones of another source
+
+
+def exposure(prepared: PreparedSet, lineage: Lineage) -> Exposure:
+    samples = prepared.index.samples
+    hashes = digests(sample.hash for sample in samples)
+    statues = digests(sample.group for sample in samples)
+    has_statue = np.array([bool(sample.group) for sample in samples], bool)
+    certain, tolerated, by_unnamed, namesakes = np.zeros((4, len(samples)), bool)
+    for seen in lineage:
+        copies = seen.has_hashes(hashes)
+        twins = _twins(prepared, seen, copies) & ~copies
+        allowed = _allowed_by_given_split(prepared, seen, twins)
+        pieces = copies | (twins & ~allowed)
+        tolerated |= allowed
+
+        # A statue with a known piece is known, whatever this set calls it.
+        mates = has_statue & np.isin(statues, statues[pieces])
+        named = has_statue & seen.has_statues(statues)
+        # Names hold within one source, or where a known piece shows that they are the same.
+        if seen.has_source(source_of(prepared)) or (named & mates).any():
+            certain |= named
+        else:
+            namesakes |= named
+        certain |= pieces
+        if seen.statues:
+            certain |= mates
+        else:
+            by_unnamed |= mates
+    return Exposure(
+        seen=certain | by_unnamed,
+        tolerated=tolerated,
+        named_later=by_unnamed & ~certain,
+        namesakes={samples[row].group for row in np.flatnonzero(namesakes)},
+    )
+
+
+def _twins(prepared: PreparedSet, seen: Seen, copies: np.ndarray) -> np.ndarray:
+    if seen.shapes and seen.shape_size == FINGERPRINT_SIZE:
+        return prepared.among(seen.fingerprints.astype(np.float32))
+    if copies.any():  # format 1 kept no shapes, but the copies in this set have them
+        return prepared.among(prepared.shapes_of(np.flatnonzero(copies)))
+    return copies
+
+
+def _allowed_by_given_split(prepared: PreparedSet, seen: Seen, twins: np.ndarray) -> np.ndarray:
+    """A benchmark's test split stays whole, so that its scores compare with published ones.
+
+    Its own training split may hold twins of test shapes, as ModelNet40's does, and so may another
+    benchmark that served for pre-training. Anything else that was seen is left out here too.
+    """
+    allowed = np.zeros(len(twins), bool)
+    if not prepared.split_is_given or not twins.any():
+        return allowed
+    if seen.use == "pre-training" and seen.given_split:
+        return twins
+    for split, earlier in (("val", ["train"]), ("test", ["train", "val"])):
+        rows = prepared.rows(split)
+        rows = rows[twins[rows]]
+        shapes = prepared.fingerprints
+        allowed[rows] = has_twin(shapes[rows], shapes[prepared.rows(*earlier)])
+    return allowed
+
+
+def require_same_handling(prepared: PreparedSet, lineage: Lineage, model: str) -> None:
+    """The scans that a model was trained on, prepared again with another up axis, say."""
+    hashes = digests(sample.hash for sample in prepared.index.samples)
+    earlier = [seen.handling for seen in lineage if seen.has_hashes(hashes).any()]
+    if not earlier or (then := earlier[-1]) is None:
+        return
+    now = prepared.index.handling
+    if now.frame == then.frame != "principal" and now.up != then.up:
+        raise PcmError(
+            f"{prepared.path}: was prepared with --up {now.up}, and {model} was trained on these "
+            f"scans with --up {then.up}. Prepare them with --up {then.up}, or train again."
+        )
