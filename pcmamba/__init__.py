@@ -13,6 +13,7 @@ _MODULES = {
     "Evaluation": "evaluation.classes",
     "PartEvaluation": "evaluation.parts",
     "PcmError": "errors",
+    "Preparation": "datasets.summary",
     "Result": "inference.result",
     "Scan": "scans.scan",
     "Trained": "training.trainer",

@@ -8,6 +8,7 @@ from pcmamba.api.profiling import profile as profile
 from pcmamba.api.training import finetune as finetune
 from pcmamba.api.training import pretrain as pretrain
 from pcmamba.datasets.prepare import prepare as prepare
+from pcmamba.datasets.summary import Preparation as Preparation
 from pcmamba.errors import PcmError as PcmError
 from pcmamba.evaluation.classes import Evaluation as Evaluation
 from pcmamba.evaluation.parts import PartEvaluation as PartEvaluation

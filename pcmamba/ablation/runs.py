@@ -57,7 +57,6 @@ class Runs:
         self.folder, self.data_dir, self.device = folder, data_dir, device
         self.by_name: dict[str, PlannedRun] = {}
         self._sets: dict[tuple[str, str | None], PreparedSet] = {}
-        self._contents: dict[int, str] = {}
 
     def job(self, model: str, preset: str, *overrides: Overrides) -> Job:
         """Each set is opened once, so it stays the same even if it is prepared again meanwhile."""
@@ -73,7 +72,7 @@ class Runs:
         """A digest of the job's settings, its set, and the code and machine that it would use."""
         return digest(
             job.settings.model_dump(mode="json", exclude=set(without)),
-            self._content(job.prepared),
+            job.prepared.identity,
             environment(job.settings, self.device).model_dump(),
             str(torch.__version__),
         )
@@ -86,14 +85,6 @@ class Runs:
             start = str(after.folder.path.resolve())
             job = replace(job, settings=job.settings.model_copy(update={"start": start}))
         return self.by_name.setdefault(name, PlannedRun(label, job, Run(self.folder / name), after))
-
-    def _content(self, prepared: PreparedSet) -> str:
-        if id(prepared) not in self._contents:
-            content = hashlib.sha256(prepared.index.model_dump_json().encode())
-            for array in (prepared.points, prepared.parts):
-                content.update(b"" if array is None else array.data)
-            self._contents[id(prepared)] = content.hexdigest()
-        return self._contents[id(prepared)]
 
 
 def _weights_digest(start: str) -> str:

@@ -52,6 +52,8 @@ def exposure(prepared: PreparedSet, lineage: Lineage) -> Exposure:
     for seen in lineage:
         copies = seen.has_hashes(hashes)
         twins = _twins(prepared, seen, copies) & ~copies
+        if twins.any():  # `prepare` has the clouds, and may have told two close shapes apart
+            twins &= ~prepared.lookalikes(np.flatnonzero(copies))
         allowed = _allowed_by_given_split(prepared, seen, twins)
         pieces = copies | (twins & ~allowed)
         tolerated |= allowed

@@ -33,6 +33,8 @@ def held_out(prepared: PreparedSet, split: str, lineage: Lineage, model: str) ->
     if not len(rows):
         raise PcmError(f"{prepared.path}: has no {split} samples. Choose another --split.")
     require_same_handling(prepared, lineage, model)
+    if missing := prepared.index.missing.get(split):  # type: ignore[call-overload]
+        log.warning(f"{missing} more samples of the source's {split} split were unusable.")
     if split == "train":
         log.warning("These are training samples: their score says little about new ones.")
         return HeldOut(_subset(prepared, rows), left_out=0, overlap=0)

@@ -7,7 +7,7 @@ import pytest
 import tiny
 import torch
 import yaml
-from pcmamba.training.job.settings import Settings
+from pcmamba.training.settings import Settings
 
 import pcmamba
 from pcmamba.ablation.plan import Options, plan_trials

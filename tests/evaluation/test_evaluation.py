@@ -39,7 +39,7 @@ def variant(run, folder, sample=lambda n, old: {}, **changes):
     samples = [s.model_copy(update=sample(n, s)) for n, s in enumerate(prepared.index.samples)]
     index = prepared.index.model_copy(update={"samples": samples, **changes})
     if samples[0].hash.startswith("new"):
-        np.save(folder / "fingerprints.npy", prepared.fingerprints + 1)
+        np.save(folder / "fingerprints.npy", -prepared.fingerprints)
     (folder / "set.json").write_text(dump_record(index), encoding="utf-8")
     return folder
 
