@@ -60,9 +60,12 @@ def held_out(prepared: PreparedSet, split: str, lineage: Lineage, model: str) ->
                 "of each. The score is too high for new statues: train again to learn that one."
             )
     if not len(new):
+        remedy = "Use another --split or --data."
+        if prepared.index.kind == "synthetic":
+            remedy = "Make other figures with `pcm prepare synthetic --seed N`."
         raise PcmError(
             f"{prepared.path}: {model} has seen all {len(rows)} of these samples, or their "
-            "statues, so their score would mean nothing. Use another --split or --data."
+            f"statues, so their score would mean nothing. {remedy}"
         )
     if len(new) < len(rows):
         log.warning(
