@@ -18,6 +18,7 @@ _MODULES = {
     "Scan": "scans.scan",
     "Trained": "training.trainer",
     "ablate": "api.ablation",
+    "classify": "api.classify",
     "create_model": "models.architectures",
     "evaluate": "api.evaluation",
     "finetune": "api.training",

@@ -2,6 +2,7 @@
 
 from pcmamba.ablation.results import Ablation as Ablation
 from pcmamba.api.ablation import ablate as ablate
+from pcmamba.api.classify import classify as classify
 from pcmamba.api.evaluation import evaluate as evaluate
 from pcmamba.api.evaluation import robustness as robustness
 from pcmamba.api.profiling import profile as profile

@@ -1,6 +1,6 @@
-"""Runs a trained network over clouds, in float32, the same way for every command."""
+"""The one predictor: passes and votes in float32, for training, `eval` and `classify` alike."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -11,44 +11,16 @@ from torch import Tensor, nn
 
 from pcmamba.datasets.augment import TURNS, Augmentation, augment
 from pcmamba.isolation import mixed_seed
-from pcmamba.models.base import PointClassifier
 from pcmamba.models.calibration import Calibration, Verdict, energy_score, probabilities
 from pcmamba.models.file import ModelCard
 from pcmamba.scans.model_input import model_inputs
 from pcmamba.scans.scan import Scan
 
-Arrays = tuple[np.ndarray, ...]
 PASSES_AT_ONCE = 16
 
 
 def device_of(network: nn.Module) -> torch.device:
     return next(network.parameters()).device
-
-
-@torch.inference_mode()
-def class_scores(network: PointClassifier, clouds: Tensor, principal: bool) -> Arrays:
-    """(batch, n, 3) -> logits (batch, passes, classes) and mean features (batch, width).
-
-    A cloud along its principal axes gets a pass in each of its four frames.
-    """
-    clouds = clouds.to(device_of(network))
-    turns = clouds.new_tensor(TURNS if principal else TURNS[:1])
-    features = network.features((clouds[:, None] * turns[:, None]).flatten(0, 1))
-    features = features.unflatten(0, (len(clouds), -1))
-    return network.output(features).cpu().numpy(), features.mean(1).cpu().numpy()
-
-
-@torch.inference_mode()
-def part_scores(
-    network: nn.Module, clouds: Tensor, categories: np.ndarray, part_offsets: Sequence[int]
-) -> Tensor:
-    """(batch, n, parts) logits, minus infinity for the parts of other categories."""
-    device = device_of(network)
-    category = torch.as_tensor(categories, device=device)
-    logits = network(clouds.to(device), category)
-    offsets, part = category.new_tensor(part_offsets), torch.arange(logits.shape[2], device=device)
-    outside = (part < offsets[category, None]) | (part >= offsets[category + 1, None])
-    return logits.masked_fill(outside[:, None], -torch.inf)
 
 
 @dataclass(frozen=True)
