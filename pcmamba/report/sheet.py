@@ -19,13 +19,15 @@ from pcmamba.progress import log, track
 from pcmamba.report import console
 from pcmamba.report.render import CLAY, render_views
 from pcmamba.report.results import UNCALIBRATED, VERDICTS, describe_model, size
-from pcmamba.scans.model_input import to_model_input
+from pcmamba.scans.frame import fit_frame
 from pcmamba.scans.own_files import first_bytes
+from pcmamba.scans.sampling import is_mesh, sample_triangles, triangle_areas
 from pcmamba.scans.scan import Scan
+from pcmamba.scans.strays import far_points
 from pcmamba.storage import atomic_write
 
 SHEET_START = b"<!DOCTYPE html>\n<!-- pcm classify -->"
-PICTURE_POINTS = 4096
+PICTURE_POINTS = 6000
 FRONT, BACK, ABOVE = (25.0, 20.0), (205.0, 20.0), (10.0, 80.0)
 STONE = (175, 175, 172)
 CLASSES_SHOWN = 5
@@ -37,7 +39,17 @@ def is_sheet(path: Path) -> bool:
 
 
 def draw_piece(scan: Scan, card: ModelCard) -> bytes:
-    points = to_model_input(scan, card.handling.model_copy(update={"points": PICTURE_POINTS}))
+    """In the frame that the model sees it in."""
+    points = scan.vertices
+    if is_mesh(scan) and (areas := triangle_areas(points, scan.faces)).any():
+        rng, areas = np.random.default_rng(0), np.nan_to_num(areas, posinf=0)
+        points = sample_triangles(points, scan.faces, areas, PICTURE_POINTS, rng).points
+    points = np.random.default_rng(0).choice(
+        points, min(len(points), PICTURE_POINTS), replace=False
+    )
+    with np.errstate(over="ignore"):
+        points = points[~far_points(points)]
+    points = fit_frame(points, card.handling).apply(points)
     return _encoded(render_views(points, [FRONT, BACK, ABOVE], CLAY, 200))
 
 
@@ -48,7 +60,7 @@ def _draw_labelled(points: np.ndarray) -> bytes:
 def _encoded(picture: np.ndarray) -> bytes:
     from PIL import Image
 
-    Image.fromarray(picture).save(data := io.BytesIO(), "webp", quality=80, method=2)
+    Image.fromarray(picture).save(data := io.BytesIO(), "webp", quality=80, method=0)
     return data.getvalue()
 
 

@@ -1,7 +1,10 @@
 """Guess the surface between the points of a sparse cloud."""
 
 import numpy as np
+from numpy import ndarray
 
+from pcmamba.ops.cpu.kernel import Kernel
+from pcmamba.ops.process import one_thread
 from pcmamba.scans.sampling import lengths, neighbours_of
 
 NEIGHBOURS = 16
@@ -21,19 +24,49 @@ def local_triangles(points: np.ndarray, centres: np.ndarray, spacing: float) -> 
     neighbours = neighbours_of(points, centres, NEIGHBOURS)
     sparse = lengths(points[neighbours[:, DENSE - 1]] - points[centres]) > spacing
     centres, neighbours = centres[sparse], neighbours[sparse]
-    spokes = points[neighbours] - points[centres, None]  # (centres, k, 3)
+    spokes = points.take(neighbours, axis=0) - points[centres, None]  # (centres, k, 3)
     reach = lengths(spokes)
     directions = (spokes / reach[..., None]).astype(np.float32)
     cosines = directions @ directions.transpose(0, 2, 1).copy()  # (centres, k, k)
-    # b lies in the ball on spoke a when |b| < |a| cos(a, b).
     reach = (reach / reach[:, -1:]).astype(np.float32)
-    joined = ~(reach[:, :, None] < BALL * reach[:, None, :] * cosines).any(1)
     # A spoke across the surface leads to the other side of a thin wall.
     weights = 1 / reach  # the nearest neighbours show the surface best
     weights /= weights.sum(1, keepdims=True)
-    joined &= ((cosines * cosines) @ weights[..., None])[..., 0] > IN_SURFACE
+    joined = ((cosines * cosines) @ weights[..., None])[..., 0] > IN_SURFACE
     joined &= reach < LONGEST * reach[:, 3:4]
-    wedges = joined[:, :, None] & joined[:, None, :] & (cosines > WIDEST)
-    wedges &= np.tri(neighbours.shape[1], k=-1, dtype=bool)
-    row, a, b = np.unravel_index(np.flatnonzero(wedges), wedges.shape)
-    return np.stack([centres[row], neighbours[row, a], neighbours[row, b]], axis=1)
+
+    k = neighbours.shape[1]
+    faces, count = np.empty((len(centres) * k * k // 2, 3), np.int64), np.zeros(1, np.int64)
+    with one_thread():
+        _wedges(np.c_[neighbours, centres], reach, cosines, joined, faces, count)
+    return faces[: count[0]]
+
+
+@Kernel
+def _wedges(
+    corners: ndarray,
+    reach: ndarray,
+    cosines: ndarray,
+    joined: ndarray,
+    faces: ndarray,
+    count: ndarray,
+) -> None:
+    """A row of `corners` holds k neighbours, and then their centre."""
+    k, made = reach.shape[1], 0
+    spokes = np.empty(k, np.int64)
+    for row in range(len(corners)):
+        kept = 0
+        for b in range(k):
+            # a lies in the ball on spoke b when |a| < |b| cos(a, b).
+            ball, is_free = np.float32(BALL) * reach[row, b], joined[row, b]
+            for a in range(k):
+                is_free &= not reach[row, a] < ball * cosines[row, a, b]
+            spokes[kept] = b
+            kept += is_free
+        for first in range(kept):
+            for second in range(first):
+                a, b = spokes[first], spokes[second]
+                faces[made, 0], faces[made, 1] = corners[row, k], corners[row, a]
+                faces[made, 2] = corners[row, b]
+                made += cosines[row, a, b] > WIDEST
+    count[0] = made

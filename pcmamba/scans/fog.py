@@ -15,7 +15,10 @@ FAR = 0.08  # of the scan's diagonal. Fog reaches this far out, and a sparse cor
 
 def fog(survey: Survey) -> np.ndarray:
     """A mask of the survey's points. Without points far from any surface, it marks none."""
-    reach, roughness = survey.reach, survey.spreads[:, 0]
+    reach = survey.reach
+    if reach.max() < SPARSE * np.partition(reach, len(reach) // 10)[len(reach) // 10]:
+        return np.zeros(len(reach), bool)
+    roughness = survey.spreads[:, 0]
     is_sheet = survey.spreads[:, 1] > 0.15
     flattest = is_sheet & (roughness <= np.quantile(roughness, 0.3))
     on_surface = np.median(reach[flattest] if flattest.mean() > 0.1 else reach)
@@ -24,7 +27,8 @@ def fog(survey: Survey) -> np.ndarray:
         return suspects
 
     hovering = (reach > HOVERING * survey.usual_reach) & (roughness > ROUGH / 3)
-    flat = is_sheet & ~hovering & (np.median(roughness[survey.neighbours], axis=1) < ROUGH)
+    flat = is_sheet & ~hovering
+    flat[suspects] &= np.median(roughness[survey.neighbours[suspects]], axis=1) < ROUGH
     suspects &= ~flat | (reach > EMPTY * on_surface)
     if survey.is_mesh:  # faces join a thin part to the rest, however lonely its samples are
         patches = survey.patches[survey.sources]

@@ -7,7 +7,7 @@ from itertools import combinations
 import numpy as np
 
 from pcmamba.scans.frame import principal_axes
-from pcmamba.scans.kernels import components
+from pcmamba.scans.kernels import components, mutual_components
 from pcmamba.scans.sampling import lengths, nearest_in
 from pcmamba.scans.survey import Survey
 
@@ -60,17 +60,14 @@ class Island:
 
 def islands_in(survey: Survey, kept: np.ndarray) -> list[Island]:
     """The most points first. Mutual neighbours hang together, as do points of one mesh patch."""
-    own, near = np.arange(len(survey))[:, None], survey.neighbours
-    distances = lengths(survey.points.take(near, axis=0) - survey.points[:, None])
-    linked = (distances <= survey.reach[near]) & kept[near] & kept[:, None]
-    links = np.c_[own, np.where(linked, near, own)]
+    roots = np.arange(len(survey))
     if survey.is_mesh:
-        _, first, patch = np.unique(
-            survey.patches[survey.sources], return_index=True, return_inverse=True
-        )
-        links = np.c_[links, first[patch]]
+        patches = survey.patches[survey.sources]
+        _, first, patch = np.unique(patches, return_index=True, return_inverse=True)
+        roots = first[patch]
+    mutual_components(survey.neighbours, survey.points, survey.reach * kept, roots)
     rows = np.flatnonzero(kept)
-    roots = components(links, len(survey))[rows]
+    roots = roots[rows]
     order = roots.argsort(stable=True)
     groups = np.split(rows[order], np.flatnonzero(np.diff(roots[order])) + 1)
     return [Island(survey, group) for group in sorted(groups, key=len, reverse=True)]

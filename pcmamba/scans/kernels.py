@@ -28,6 +28,13 @@ def local_planes(points: ndarray, neighbourhoods: ndarray) -> tuple[ndarray, nda
     return normals, spreads
 
 
+def triangle_areas(vertices: ndarray, faces: ndarray) -> ndarray:
+    areas = np.empty(len(faces))
+    with one_thread():
+        _areas(_plain(vertices, np.float64), _plain(faces, np.int64), areas)
+    return areas
+
+
 def first_hits(vertices: ndarray, faces: ndarray, starts: ndarray, normals: ndarray) -> ndarray:
     """How far each line, either way from its start, runs to another triangle; else infinity."""
     distances = np.full(len(starts), np.inf)
@@ -36,6 +43,21 @@ def first_hits(vertices: ndarray, faces: ndarray, starts: ndarray, normals: ndar
     with one_thread():
         _cast(*mesh, lines, distances)
     return distances
+
+
+def next_layers(points: ndarray, starts: ndarray, normals: ndarray, reach: ndarray) -> ndarray:
+    """As `first_hits`, for a cloud: the next layer of points in a tube narrower than `reach`."""
+    distances = np.full(len(starts), np.inf)
+    columns, lines = np.ascontiguousarray(points.T), np.c_[starts, normals, reach]
+    with one_thread():
+        _probe(columns, _plain(lines, np.float64), np.empty(len(points)), distances)
+    return distances
+
+
+def mutual_components(neighbours: ndarray, points: ndarray, reach: ndarray, roots: ndarray) -> None:
+    """Join further in `roots` the neighbours that are each within the other's `reach`."""
+    with one_thread():
+        _join_mutual(_plain(neighbours, np.int64), _plain(points, np.float64), reach, roots)
 
 
 def _plain(array: ndarray, kind: type) -> ndarray:
@@ -81,6 +103,26 @@ def _dot(a: Vector, b: Vector) -> float:
 @inlined
 def _cross(a: Vector, b: Vector) -> Vector:
     return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
+
+
+@Kernel
+def _areas(vertices: ndarray, faces: ndarray, areas: ndarray) -> None:
+    for face in range(len(faces)):
+        u = _between(vertices, faces[face, 0], faces[face, 1])
+        normal = _cross(u, _between(vertices, faces[face, 0], faces[face, 2]))
+        areas[face] = np.sqrt(_dot(normal, normal)) / 2
+
+
+@Kernel
+def _join_mutual(near: ndarray, points: ndarray, reach: ndarray, roots: ndarray) -> None:
+    for own in range(len(near)):
+        for other in near[own]:
+            step = _between(points, own, other)
+            if np.sqrt(_dot(step, step)) < 1.000001 * min(reach[own], reach[other]):
+                a, b = _root(roots, own), _root(roots, other)
+                roots[max(a, b)] = min(a, b)
+    for item in range(len(roots)):
+        roots[item] = roots[roots[item]]
 
 
 @Kernel
@@ -143,3 +185,26 @@ def _cast(vertices: ndarray, faces: ndarray, lines: ndarray, distances: ndarray)
             is_own = distance * distance < 1e-10 * reach  # the triangle that the line starts on
             if a >= 0 and b >= 0 and a + b <= 1 and not is_own:
                 distances[line] = min(distances[line], distance)
+
+
+@Kernel
+def _probe(columns: ndarray, lines: ndarray, heights: ndarray, distances: ndarray) -> None:
+    for line in range(len(lines)):
+        x, y, z = lines[line, 0], lines[line, 1], lines[line, 2]
+        normal, reach = (lines[line, 3], lines[line, 4], lines[line, 5]), lines[line, 6]
+        tube, layer = (0.6 * reach) ** 2, 0.7 * reach
+        found, nearest = 0, np.inf
+        for point in range(columns.shape[1]):
+            offset = columns[0, point] - x, columns[1, point] - y, columns[2, point] - z
+            along = _dot(offset, normal)
+            if _dot(offset, offset) - along * along < tube and abs(along) > layer:
+                heights[found] = along
+                found += 1
+                if abs(along) < abs(nearest):
+                    nearest = along
+        total, count = 0.0, 0
+        for place in range(found):
+            if abs(heights[place] - nearest) < layer:
+                total, count = total + heights[place], count + 1
+        if count:
+            distances[line] = abs(total / count)

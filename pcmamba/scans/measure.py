@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pcmamba.scans.frame import principal_axes
-from pcmamba.scans.kernels import first_hits, local_planes
+from pcmamba.scans.kernels import first_hits, local_planes, next_layers
 from pcmamba.scans.sampling import (
     faces_by_area,
     first_copies,
@@ -20,12 +20,12 @@ from pcmamba.scans.sampling import (
 from pcmamba.scans.scan import Scan
 from pcmamba.scans.strays import far_points
 
-SAMPLE = 1024  # points that turn the box, and whose neighbours give a cloud's area
+SAMPLE = 640  # points that turn the box, and whose neighbours give a cloud's area
 MOST_POINTS = 30_000  # of a cloud. Closer together, its noise would count as area.
 MOST_CORNERS = 200_000  # vertices that the box must hold
 NEIGHBOURS = 16
 DENSE = 5000  # points from which a cloud shows its noise
-PROBES = 48  # places where the wall is measured
+PROBES = 32  # places where the wall is measured
 EVEN_WALL = 0.35  # most probes are within this share of the median
 THICKEST_WALL = 1 / 3  # of the width; a thicker piece is solid
 
@@ -108,29 +108,12 @@ def _of_cloud(scan: Scan, rng: np.random.Generator) -> _Surface:
     near, reach = near[probes], reach[probes]
     normals = local_planes(points, near)[0]
     starts = points[near].mean(1)
-    gaps = _gaps_in_cloud(points - sample[0], starts - sample[0], normals, reach)
-    scatter = np.einsum("pki,pi->pk", points[near] - starts[:, None], normals).std(1)
-    # In a sparse cloud, the scatter about a plane is the surface's own curve.
-    noise = float(np.median(scatter)) if len(points) >= DENSE else 0
+    gaps = next_layers(points, starts, normals, reach)
+    noise = 0.0
+    if len(points) >= DENSE:  # in a sparse cloud, the scatter about a plane is the surface's curve
+        heights = np.einsum("pki,pi->pk", points[near] - starts[:, None], normals)
+        noise = float(np.median(heights.std(1)))
     return _Surface(sample, corners, float(area), gaps, noise)
-
-
-def _gaps_in_cloud(
-    points: np.ndarray, starts: np.ndarray, normals: np.ndarray, reach: np.ndarray
-) -> np.ndarray:
-    """How far the next layer of points is from each start, in a narrow tube along its normal."""
-    gaps = np.full(len(starts), np.inf)
-    squares = np.einsum("ij,ij->i", points, points)
-    columns = np.ascontiguousarray(points.T)
-    for probe, (start, normal, radius) in enumerate(zip(starts, normals, reach)):
-        along = normal @ columns - normal @ start
-        aside = squares - 2 * start @ columns + start @ start - along * along
-        heights = along[aside < (0.6 * radius) ** 2]
-        beyond = heights[np.abs(heights) > 0.7 * radius]
-        if len(beyond):
-            nearest = beyond[np.abs(beyond).argmin()]
-            gaps[probe] = abs(beyond[np.abs(beyond - nearest) < 0.7 * radius].mean())
-    return gaps
 
 
 def _box_axes(offsets: np.ndarray) -> np.ndarray:

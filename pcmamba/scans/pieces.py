@@ -58,7 +58,7 @@ def _find_pieces(scan: Scan) -> Scene | None:
 
     survey, on_support = _close_look(scan), False
     for _ in range(SUPPORTS):
-        plane = largest_plane(glance, ~fog(glance))
+        plane = largest_plane(glance.points[~fog(glance)])
         support = plane and support_in(plane, survey.points[~fog(survey)])
         if not support:
             break
@@ -93,17 +93,27 @@ def _at_origin(vertices: np.ndarray) -> np.ndarray:
 
 
 def _is_clean(glance: Survey) -> bool:
-    everything = np.ones(len(glance), bool)
-    if fog(glance).any() or len(islands_in(glance, everything)[0].rows) < 0.998 * len(glance):
+    if not (glance.is_mesh and _is_one_patch(glance)) and not _hangs_together(glance):
         return False
-    vertices, margin = glance.scan.vertices, 2 * glance.usual_reach.max()
-    for sampled, values in zip(glance.points.T, vertices.T):
-        if values.min() < sampled.min() - margin or values.max() > sampled.max() + margin:
-            return False
-    plane = largest_plane(glance, everything)
+    plane = largest_plane(glance.points)
     # A glance may miss what lies on a large plane, so only a small one is judged by it.
     return not plane or (
         plane.share < 0.25 and not support_in(plane, glance.points, least_bare=0.1)
+    )
+
+
+def _is_one_patch(glance: Survey) -> bool:
+    return not glance.patches.any()
+
+
+def _hangs_together(glance: Survey) -> bool:
+    everything = np.ones(len(glance), bool)
+    if fog(glance).any() or len(islands_in(glance, everything)[0].rows) < 0.998 * len(glance):
+        return False
+    margin = 2 * glance.reach.max()  # the glance may have missed a few strays
+    return all(
+        sampled.min() - margin <= values.min() and values.max() <= sampled.max() + margin
+        for sampled, values in zip(glance.points.T, glance.scan.vertices.T)
     )
 
 

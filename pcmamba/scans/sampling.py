@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from pcmamba import ops
+from pcmamba.scans.kernels import triangle_areas as triangle_areas
 from pcmamba.scans.scan import Scan
 
 MIN_POINTS = 32  # distinct points that a cloud needs
-FACES_AT_ONCE = 16_384  # keeps the corners of a huge mesh in the processor's cache
 
 
 @dataclass(frozen=True)
@@ -34,16 +34,6 @@ def is_mesh(scan: Scan) -> bool:
 
 def lengths(vectors: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("...i,...i->...", vectors, vectors))
-
-
-def triangle_areas(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
-    areas = np.empty(len(faces))
-    for start in range(0, len(faces), FACES_AT_ONCE):
-        rows = slice(start, start + FACES_AT_ONCE)
-        a, b, c = vertices.take(faces[rows].T, axis=0)
-        (ux, uy, uz), (vx, vy, vz) = (b - a).T, (c - a).T
-        areas[rows] = (uy * vz - uz * vy) ** 2 + (uz * vx - ux * vz) ** 2 + (ux * vy - uy * vx) ** 2
-    return np.sqrt(areas, out=areas) / 2
 
 
 def sample_triangles(

@@ -9,10 +9,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pcmamba.scans.frame import principal_axes
-from pcmamba.scans.sampling import lengths
-from pcmamba.scans.survey import Survey
+from pcmamba.scans.kernels import local_planes
+from pcmamba.scans.sampling import lengths, nearest_in
 
 GUESSES = 128  # planes tried of each kind
+NEIGHBOURS = 12
 VOTERS = 512  # points that choose among them
 LEAST_SHARE = 0.08  # of the points
 # These are shares of the plane's width.
@@ -88,14 +89,14 @@ class Support:
         return own
 
 
-def largest_plane(survey: Survey, kept: np.ndarray) -> Plane | None:
-    """The plane that most `kept` points lie in, if any is true enough to be a table."""
-    points = survey.points[kept]
+def largest_plane(points: np.ndarray) -> Plane | None:
+    """The plane that most of a few thousand points lie in, if any is true enough to be a table."""
     points = points - (origin := points.mean(0))
     # Neighbours show a small plane; three points far apart show a noisy one, or a thin slab's face.
     a, b, c = np.random.default_rng(0).integers(len(points), size=(3, GUESSES))
+    nearby = local_planes(points, nearest_in(points, points[a], NEIGHBOURS))[0]
     across = np.cross(points[b] - points[a], points[c] - points[a])
-    normals = np.r_[survey.normals[kept][a], across / lengths(across)[:, None]]
+    normals = np.r_[nearby, across / lengths(across)[:, None]]
     offsets = (normals * points[np.r_[a, a]]).sum(1)
     near = 0.007 * np.sqrt(np.mean(lengths(points) ** 2))
     heights = normals @ points[:: 1 + len(points) // (VOTERS + 1)].T - offsets[:, None]

@@ -60,17 +60,9 @@ class Survey:
         return np.sort(self.reach[self.neighbours], axis=1)[:, NEIGHBOURS // 2]
 
     @cached_property
-    def _planes(self) -> tuple[np.ndarray, np.ndarray]:
-        return local_planes(self.points, np.c_[np.arange(len(self)), self.neighbours])
-
-    @property
-    def normals(self) -> np.ndarray:
-        return self._planes[0]
-
-    @property
     def spreads(self) -> np.ndarray:
         """(n, 3): about (0, 0.4, 0.6) on a surface, (0, 0, 1) on a line, (0.2, 0.3, 0.5) in fog."""
-        return self._planes[1]
+        return local_planes(self.points, np.c_[np.arange(len(self)), self.neighbours])[1]
 
     @cached_property
     def patches(self) -> np.ndarray:
