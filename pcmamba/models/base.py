@@ -1,10 +1,11 @@
 """What every architecture provides, and the classifier that is built on it."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 from torch import Tensor, nn
 
+from pcmamba.models.fusable import Linear
 from pcmamba.models.layers import dense_stack
 from pcmamba.records import Record
 
@@ -50,6 +51,9 @@ class Backbone(nn.Module):
     pooled_width: int
     penalty: Tensor | None = None  # of the latest training pass, to add to the loss
 
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"penalty": None}  # part of a graph, which has no copy
+
 
 class PointClassifier(nn.Module):
     """(batch, points, 3) -> (batch, classes) logits."""
@@ -59,7 +63,7 @@ class PointClassifier(nn.Module):
         self.backbone = settings.backbone()
         widths = [self.backbone.pooled_width, *settings.head]
         self.head = dense_stack(widths, settings.head_bias, settings.dropout)
-        self.output = nn.Linear(widths[-1], classes)
+        self.output = Linear(widths[-1], classes)
 
     def features(self, points: Tensor) -> Tensor:
         """What the last layer sees."""

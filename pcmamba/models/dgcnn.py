@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from pcmamba import ops
 from pcmamba.models.base import Architecture, Backbone, Neighbours, Size
+from pcmamba.models.fusable import BatchNorm, Linear, untouched
 from pcmamba.models.layers import max_over_rows
 
 SLOPE = 0.2  # of every LeakyReLU
@@ -52,13 +53,18 @@ class EdgeConv(nn.Module):
     def __init__(self, inputs: int, outputs: int, neighbours: int) -> None:
         super().__init__()
         self.neighbours = neighbours
-        self.linear = nn.Linear(2 * inputs, outputs, bias=False)
-        self.norm = nn.BatchNorm1d(outputs)
+        self.linear = Linear(2 * inputs, outputs, bias=False)
+        self.norm = BatchNorm(outputs)
 
     def forward(self, x: Tensor) -> Tensor:
         neighbours, norm = nearest_features(x, self.neighbours), self.norm
+        if not untouched(self.linear, norm):
+            f_j = ops.gather(x, neighbours)
+            f_i = x[:, :, None].expand_as(f_j)
+            edges = self.linear(torch.cat((f_j - f_i, f_i), 3))
+            return F.leaky_relu(norm(edges.flatten(0, 2)), SLOPE).view(edges.shape).max(2).values
         on_difference, on_own = self.linear.weight.chunk(2, 1)
-        own, other = F.linear(x, on_own - on_difference), F.linear(x, on_difference)
+        own, other = ops.linear(x, on_own - on_difference), ops.linear(x, on_difference)
         mean, variance = self._moments(own, other, neighbours)
         sign = torch.ones_like(mean).copysign(norm.weight.detach())
         winner = own + sign * ops.neighbour_max(sign * other, neighbours)
@@ -84,7 +90,7 @@ class EdgeConv(nn.Module):
 
 
 def leaky_dense(inputs: int, outputs: int, bias: bool = False) -> list[nn.Module]:
-    return [nn.Linear(inputs, outputs, bias), nn.BatchNorm1d(outputs), nn.LeakyReLU(SLOPE)]
+    return [Linear(inputs, outputs, bias), BatchNorm(outputs), nn.LeakyReLU(SLOPE)]
 
 
 class Dgcnn(Backbone):

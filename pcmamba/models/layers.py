@@ -1,7 +1,6 @@
 """Layers that several models share. Channels are always the last axis."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
@@ -9,27 +8,35 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pcmamba import ops
+from pcmamba.models.fusable import BatchNorm, Fusable, Linear, untouched
 
 
-class Dense(nn.Module):
+class Dense(Fusable):
     """Linear, batch norm, ReLU; with `pool`, then the max over the axis before the channels."""
 
     def __init__(self, inputs: int, outputs: int, bias: bool = False) -> None:
         super().__init__()
-        self.linear = nn.Linear(inputs, outputs, bias)
-        self.norm = nn.BatchNorm1d(outputs)
+        self.linear = Linear(inputs, outputs, bias)
+        self.norm = BatchNorm(outputs)
 
     def forward(self, x: Tensor, pool: bool = False) -> Tensor:
-        return ops.norm_relu(self.linear(x), self.norm, pool)
+        x = self.linear(x)
+        if untouched(self.norm):
+            return ops.norm_relu(x, self.norm, pool)
+        y = self.norm(x.flatten(0, -2)).relu().view(x.shape)
+        return y.max(-2).values if pool else y
 
-    def on_joined(self, shared: Tensor, each: Tensor) -> Tensor:
-        """The layer on [shared ; each], multiplying `shared` once for all the rows of `each`.
 
-        shared: (..., channels); each: (..., rows, channels).
-        """
-        on_shared, on_each = self.linear.weight.split((shared.shape[-1], each.shape[-1]), 1)
-        once = F.linear(shared, on_shared, self.linear.bias)
-        return ops.norm_relu(F.linear(each, on_each).add_(once[..., None, :]), self.norm)
+def on_joined(dense: Dense, shared: Tensor, each: Tensor) -> Tensor:
+    """The layer on [shared ; each], multiplying `shared` once for all the rows of `each`.
+
+    shared: (..., channels); each: (..., rows, channels).
+    """
+    if not untouched(dense):
+        return dense(torch.cat((shared[..., None, :].expand(*each.shape[:-1], -1), each), -1))
+    on_shared, on_each = dense.linear.weight.split((shared.shape[-1], each.shape[-1]), 1)
+    once = ops.linear(shared, on_shared, dense.linear.bias)
+    return ops.norm_relu(ops.linear(each, on_each).add_(once[..., None, :]), dense.norm)
 
 
 def dense_stack(widths: Sequence[int], bias: bool = False, dropout: float = 0.0) -> nn.Sequential:
@@ -39,7 +46,7 @@ def dense_stack(widths: Sequence[int], bias: bool = False, dropout: float = 0.0)
 
 
 def gelu_mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(inputs, hidden), nn.GELU(), nn.Linear(hidden, outputs))
+    return nn.Sequential(Linear(inputs, hidden), nn.GELU(), Linear(hidden, outputs))
 
 
 def add_branch(x: Tensor, branch: Tensor, drop: float, training: bool) -> Tensor:
@@ -48,27 +55,6 @@ def add_branch(x: Tensor, branch: Tensor, drop: float, training: bool) -> Tensor
         return x + branch
     kept = x.new_empty(len(x), 1, 1).bernoulli_(1 - drop) / (1 - drop)
     return torch.addcmul(x, branch, kept)
-
-
-@contextmanager
-def widened(*factors: tuple[Tensor, Tensor]) -> Iterator[list[Tensor]]:
-    """Yield `F.linear` of each narrow input and its weight.
-
-    An operation in the block that keeps one for backward keeps the narrow factors instead.
-    """
-    products = [F.linear(*pair) for pair in factors]
-    if torch.compiler.is_compiling():  # the compiler makes this choice itself
-        yield products
-        return
-    recipes = {id(product): pair for product, pair in zip(products, factors)}
-
-    def restore(kept: Tensor | tuple[Tensor, Tensor]) -> Tensor:
-        return kept if isinstance(kept, Tensor) else F.linear(kept[0], kept[1].to(kept[0].dtype))
-
-    with torch.autograd.graph.saved_tensors_hooks(
-        lambda tensor: recipes.get(id(tensor)) or tensor.detach(), restore
-    ):
-        yield products
 
 
 def max_over_rows(x: Tensor) -> Tensor:
@@ -86,7 +72,7 @@ def farthest_point_sample(points: Tensor, count: int) -> Tensor:
 def neighbourhood(queries: Tensor, points: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """Each query's nearest points: their indices (batch, queries, k), and offsets from it."""
     neighbours = ops.nearest_neighbours(queries, points, min(k, points.shape[1]))
-    return neighbours, ops.gather(points, neighbours) - queries[:, :, None]
+    return neighbours, ops.neighbour_offsets(queries, points, neighbours)
 
 
 def interpolate(features: Tensor, sources: Tensor, targets: Tensor) -> Tensor:
@@ -101,9 +87,9 @@ class LocalStep(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.compare = nn.Linear(width, width, bias=False)
-        self.norm = nn.BatchNorm1d(width)
-        self.mlp = nn.Sequential(Dense(width, 2 * width), nn.Linear(2 * width, width))
+        self.compare = Linear(width, width, bias=False)
+        self.norm = BatchNorm(width)
+        self.mlp = nn.Sequential(Dense(width, 2 * width), Linear(2 * width, width))
 
     def forward(self, x: Tensor, neighbours: Tensor) -> Tensor:
         g = self.compare(x)

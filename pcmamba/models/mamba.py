@@ -3,10 +3,10 @@
 import math
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pcmamba import ops
+from pcmamba.models.fusable import Linear, untouched
 from pcmamba.models.layers import add_branch
 
 CONV_WIDTH = 4
@@ -21,8 +21,8 @@ class SelectiveSSM(nn.Module):
         bound = CONV_WIDTH**-0.5
         self.conv_weight = nn.Parameter(torch.empty(channels, CONV_WIDTH).uniform_(-bound, bound))
         self.conv_bias = nn.Parameter(torch.empty(channels).uniform_(-bound, bound))
-        self.x_proj = nn.Linear(channels, sum(self.splits), bias=False)
-        self.dt_proj = nn.Linear(rank, channels, bias=False)
+        self.x_proj = Linear(channels, sum(self.splits), bias=False)
+        self.dt_proj = Linear(rank, channels, bias=False)
         step = torch.empty(channels).uniform_(math.log(0.001), math.log(0.1)).exp()
         self.dt_bias = nn.Parameter(step.expm1().log())  # the inverse of softplus
         self.A_log = nn.Parameter(torch.arange(1.0, state + 1).log().repeat(channels, 1))
@@ -41,14 +41,17 @@ class MambaBlock(nn.Module):
     def __init__(self, width: int, expand: int, state: int) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(width)
-        self.in_proj = nn.Linear(width, 2 * expand * width, bias=False)
+        self.in_proj = Linear(width, 2 * expand * width, bias=False)
         self.ssm = SelectiveSSM(expand * width, state, math.ceil(width / 16))
-        self.out_proj = nn.Linear(expand * width, width, bias=False)
+        self.out_proj = Linear(expand * width, width, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.norm(x)
         # Two products, so that backward need not join two gradients as large as the activations.
-        signal, gate = (F.linear(x, half) for half in self.in_proj.weight.chunk(2))
+        if untouched(self.in_proj):
+            signal, gate = (ops.linear(x, half) for half in self.in_proj.weight.chunk(2))
+        else:
+            signal, gate = self.in_proj(x).chunk(2, 2)
         return self.out_proj(self.ssm(signal, gate))
 
 

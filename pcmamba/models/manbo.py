@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from pcmamba import ops
 from pcmamba.models.base import Architecture, Backbone, Depth, Neighbours, Rate, Size
+from pcmamba.models.fusable import BatchNorm, Linear
 from pcmamba.models.layers import (
     Dense,
     LocalStep,
@@ -22,6 +23,7 @@ from pcmamba.models.layers import (
     interpolate,
     max_over_rows,
     neighbourhood,
+    on_joined,
 )
 from pcmamba.models.lmga import Lmga
 from pcmamba.models.mamba import MambaStack
@@ -34,6 +36,8 @@ from pcmamba.models.ordering import (
     two_orders,
 )
 from pcmamba.models.patches import PatchEncoder, cut_patches
+
+MAX_POOLED_LAYER = "peaks"  # its name among the weights of model files
 
 
 class ManboSettings(Architecture):
@@ -111,7 +115,8 @@ class Manbo(Backbone):
             self.order_gain = nn.Parameter(torch.randn(2, 1, width) * 0.02 + 1)
             self.order_shift = nn.Parameter(torch.randn(2, 1, width) * 0.02)
         self.blocks = settings.stack(settings.depth)
-        self.peaks = Dense(width, settings.max_pooled) if pooling and settings.max_pooled else None
+        if pooling and settings.max_pooled:
+            self.add_module(MAX_POOLED_LAYER, Dense(width, settings.max_pooled))
         self.pooled_width = width + (settings.max_pooled if pooling else 0)
 
     def tokenise(self, points: Tensor) -> Tokens:
@@ -142,7 +147,10 @@ class Manbo(Backbone):
     def forward(self, points: Tensor) -> Tensor:
         tokens = self.tokenise(points)
         x = self.blocks(self.sequence(tokens.features, tokens.centres, tokens.orders))
-        return torch.cat((x.mean(1), self.peaks(x, pool=True)), 1) if self.peaks else x.mean(1)
+        max_pooled_layer = getattr(self, MAX_POOLED_LAYER, None)
+        if max_pooled_layer is None:
+            return x.mean(1)
+        return torch.cat((x.mean(1), max_pooled_layer(x, pool=True)), 1)
 
 
 class ManboSegmenter(nn.Module):
@@ -158,12 +166,12 @@ class ManboSegmenter(nn.Module):
         self.backbone = Manbo(settings, pooling=False)
         self.norm = nn.LayerNorm(settings.width)
         self.category = nn.Sequential(
-            nn.Linear(categories, 64, bias=False), nn.BatchNorm1d(64), nn.LeakyReLU(0.2)
+            Linear(categories, 64, bias=False), BatchNorm(64), nn.LeakyReLU(0.2)
         )
         self.spread = dense_stack([3 + tapped, first, spread], bias=True)
         self.join = Dense(2 * tapped + 64 + spread, joined, bias=True)
         self.finish = nn.Sequential(nn.Dropout(settings.dropout), Dense(joined, last, bias=True))
-        self.part_output = nn.Linear(last, parts)
+        self.part_output = Linear(last, parts)
 
     def forward(self, points: Tensor, category: Tensor) -> Tensor:
         tokens = self.backbone.tokenise(points)
@@ -176,4 +184,4 @@ class ManboSegmenter(nn.Module):
         named = self.category(F.one_hot(category, self.categories).to(points.dtype))
         overall = torch.cat((max_over_rows(x), x.mean(1), named), 1)
         each = self.spread(torch.cat((points, interpolate(x, tokens.centres, points)), 2))
-        return self.part_output(self.finish(self.join.on_joined(overall, each)))
+        return self.part_output(self.finish(on_joined(self.join, overall, each)))

@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pcmamba import ops
-from pcmamba.models.layers import Dense, gelu_mlp, widened
+from pcmamba.models.fusable import Linear, untouched
+from pcmamba.models.layers import Dense, gelu_mlp
 from pcmamba.models.mamba import SelectiveSSM
 
 
@@ -26,16 +27,24 @@ class LocalEncoding(nn.Module):
         """own: f_i; others: the features that `neighbours` index; `gain` scales f_j - f_i."""
         if self.graph is None:
             return self.conv(-offsets, pool=True)
+        if not untouched(self.graph, self.conv):
+            f_j = ops.gather(others, neighbours)
+            f_i = own[:, :, None].expand_as(f_j)
+            edges = self.graph(torch.cat((f_i, (f_j - f_i) * gain), 3))
+            if self.coordinates:
+                edges = torch.cat((edges, -offsets.to(edges.dtype)), 3)
+            return self.conv(edges, pool=True)
         # W_a f_i + W_b (f_j - f_i) is (W_a - W_b) f_i + W_b f_j: one product a point, not an edge.
         on_own, on_difference = self.graph.linear.weight.chunk(2, 1)
         on_difference = on_difference * gain
         # Near coordinates differ by less than bfloat16 resolves.
         lowered = torch.is_autocast_enabled(own.device.type) and own.shape[2] > 3
         with torch.autocast(own.device.type, enabled=lowered):
-            terms = F.linear(own, on_own - on_difference), F.linear(others, on_difference)
-        edges = ops.norm_relu(ops.edge_sum(*terms, neighbours), self.graph.norm)
+            ends = ops.linear(own, on_own - on_difference), ops.linear(others, on_difference)
         if self.coordinates:
-            edges = torch.cat((edges, -offsets.to(edges.dtype)), 3)
+            norms = self.graph.norm, self.conv.norm
+            return ops.edge_conv(*ends, neighbours, offsets, self.conv.linear.weight, norms)
+        edges = ops.norm_relu(ops.edge_sum(*ends, neighbours), self.graph.norm)
         return self.conv(edges, pool=True)
 
 
@@ -49,20 +58,25 @@ class VectorAttention(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         narrow = max(16, width // 16)
-        self.place, self.encoding = Dense(3, narrow), nn.Linear(narrow, width)  # MLP1
-        self.key, self.query = nn.Linear(width, width), nn.Linear(width, width)  # MLP2, MLP3
-        self.relate, self.logits = Dense(width, narrow), nn.Linear(narrow, width)  # MLP4
+        self.place, self.encoding = Dense(3, narrow), Linear(narrow, width)  # MLP1
+        self.key, self.query = Linear(width, width), Linear(width, width)  # MLP2, MLP3
+        self.relate, self.logits = Dense(width, narrow), Linear(narrow, width)  # MLP4
         self.logits.bias.requires_grad_(False)  # the same for every j, so the softmax cancels it
 
     def forward(self, x: Tensor, neighbours: Tensor, offsets: Tensor) -> Tensor:
-        place, narrow = self.place(offsets), self.relate.linear
-        relation = ops.edge_sum(
-            narrow(self.encoding.bias - self.query(x)), narrow(self.key(x)), neighbours
-        ) + F.linear(place, narrow.weight @ self.encoding.weight)
-        related = ops.norm_relu(relation, self.relate.norm)
-        with widened((related, self.logits.weight), (place, self.encoding.weight)) as edges:
-            logits, encoding = edges
-            return ops.neighbour_attention(logits, encoding, x, neighbours) + self.encoding.bias
+        if not untouched(*self.children()):
+            encoding = self.encoding(self.place(offsets))
+            relation = ops.gather(self.key(x), neighbours) - self.query(x)[:, :, None] + encoding
+            logits = self.logits(self.relate(relation))
+            return ops.neighbour_attention(logits, encoding, x, neighbours)
+        narrow = self.relate.linear
+        own, other = narrow(self.encoding.bias - self.query(x)), narrow(self.key(x))
+        with torch.autocast(x.device.type, enabled=False):
+            mix = narrow.weight @ self.encoding.weight
+        weights = self.logits.weight, self.encoding.weight, self.place.linear.weight, mix
+        norms = self.place.norm, self.relate.norm
+        mixed = ops.vector_attention(x, own, other, neighbours, offsets, weights, norms)
+        return mixed + self.encoding.bias
 
 
 class TwoWayMamba(nn.Module):
@@ -71,8 +85,8 @@ class TwoWayMamba(nn.Module):
     def __init__(self, width: int, state: int) -> None:
         super().__init__()
         self.norm = nn.RMSNorm(width, 1e-5)
-        self.signal = nn.Linear(width, width, bias=False)
-        self.gates = nn.Linear(width, 2 * width, bias=False)
+        self.signal = Linear(width, width, bias=False)
+        self.gates = Linear(width, 2 * width, bias=False)
         self.ssms = nn.ModuleList(SelectiveSSM(width, state, math.ceil(width / 16)) for _ in "fb")
         self.norms = nn.ModuleList(nn.RMSNorm(width, 1e-5) for _ in "fb")
         self.mlp = gelu_mlp(4 * width, 2 * width, width)

@@ -3,7 +3,14 @@
 from torch import Tensor, nn
 
 from pcmamba import ops
-from pcmamba.models.layers import Dense, farthest_point_sample, max_over_rows, neighbourhood
+from pcmamba.models.fusable import Linear
+from pcmamba.models.layers import (
+    Dense,
+    farthest_point_sample,
+    max_over_rows,
+    neighbourhood,
+    on_joined,
+)
 
 
 def cut_patches(points: Tensor, patches: int, size: int) -> tuple[Tensor, Tensor]:
@@ -18,10 +25,10 @@ class PatchEncoder(nn.Module):
     def __init__(self, hidden: int, width: int) -> None:
         super().__init__()
         self.first = Dense(3, hidden, bias=True)
-        self.middle = nn.Linear(hidden, 2 * hidden)
+        self.middle = Linear(hidden, 2 * hidden)
         self.second = Dense(4 * hidden, 4 * hidden, bias=True)
-        self.last = nn.Linear(4 * hidden, width)
+        self.last = Linear(4 * hidden, width)
 
     def forward(self, offsets: Tensor) -> Tensor:
         x = self.middle(self.first(offsets))
-        return self.last(self.second.on_joined(max_over_rows(x), x))
+        return self.last(on_joined(self.second, max_over_rows(x), x))

@@ -11,6 +11,7 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from pcmamba.models.base import Architecture, Backbone, Depth, Neighbours, Rate, Size
+from pcmamba.models.fusable import Linear
 from pcmamba.models.layers import add_branch, gelu_mlp, max_over_rows
 from pcmamba.models.patches import PatchEncoder, cut_patches
 
@@ -42,8 +43,8 @@ class TransformerBlock(nn.Module):
         super().__init__()
         self.heads, self.drop_path = heads, drop_path
         self.norm = nn.LayerNorm(width)
-        self.qkv = nn.Linear(width, 3 * width, bias=False)
-        self.out_proj = nn.Linear(width, width)
+        self.qkv = Linear(width, 3 * width, bias=False)
+        self.out_proj = Linear(width, width)
         self.mlp = nn.Sequential(nn.LayerNorm(width), gelu_mlp(width, 4 * width, width))
 
     def forward(self, x: Tensor) -> Tensor:

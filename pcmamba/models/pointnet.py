@@ -7,6 +7,7 @@ from pydantic import NonNegativeFloat
 from torch import Tensor, nn
 
 from pcmamba.models.base import Architecture, Backbone, Rate, Size
+from pcmamba.models.fusable import Linear
 from pcmamba.models.layers import Dense, dense_stack
 
 
@@ -41,7 +42,7 @@ class Alignment(nn.Module):
         super().__init__()
         self.summary = Summary(size, settings)
         self.hidden = dense_stack([settings.pooled, 512, 256], bias=True)
-        self.matrix = nn.Linear(256, size * size)
+        self.matrix = Linear(256, size * size)
         with torch.no_grad():
             self.matrix.weight.zero_()
             self.matrix.bias.copy_(torch.eye(size).flatten())

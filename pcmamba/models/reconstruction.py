@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pcmamba import ops
+from pcmamba.models.fusable import Linear
 from pcmamba.models.layers import gelu_mlp
 from pcmamba.models.manbo import Manbo, ManboSettings, Tokens
 
@@ -52,7 +53,7 @@ class Reconstructor(nn.Module):
         self.mask_token = nn.Parameter(torch.randn(settings.width) * 0.02)
         self.decoder_position = gelu_mlp(3, 128, settings.width)
         self.decoder = settings.stack(settings.decoder_depth)
-        self.to_points = nn.Linear(settings.width, 3 * settings.patch_size)
+        self.to_points = Linear(settings.width, 3 * settings.patch_size)
 
     def forward(self, points: Tensor, ratios: Sequence[float]) -> tuple[Tokens, list[Branch]]:
         tokens = self.backbone.tokenise(points)

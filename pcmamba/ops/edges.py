@@ -6,7 +6,7 @@
 import torch
 from torch import Tensor
 
-from pcmamba.ops.operation import Operation, at_least_float32, require_shape
+from pcmamba.ops.operation import Fused, Operation, at_least_float32, require_shape
 
 
 def gather(values: Tensor, index: Tensor) -> Tensor:
@@ -14,6 +14,17 @@ def gather(values: Tensor, index: Tensor) -> Tensor:
     batch, n, channels = values.shape
     rows = index.flatten(1) + n * torch.arange(batch, device=index.device)[:, None]
     return values.reshape(-1, channels).index_select(0, rows.flatten()).view(*index.shape, channels)
+
+
+def neighbour_offsets(queries: Tensor, points: Tensor, neighbours: Tensor) -> Tensor:
+    """points_j - queries_i for each edge: (batch, queries, k, 3)."""
+    is_plain = all(x.dtype == torch.float32 and not x.requires_grad for x in (queries, points))
+    if not (is_plain and _OFFSETS.runs_on(points)):
+        return gather(points, neighbours) - queries[:, :, None]
+    require_shape("points", points, len(neighbours), None, 3)
+    require_shape("queries", queries, *neighbours.shape[:2], 3)
+    with torch.no_grad():
+        return _OFFSETS(queries, points, neighbours)[0]
 
 
 def edge_sum(own: Tensor, other: Tensor, neighbours: Tensor) -> Tensor:
@@ -66,6 +77,7 @@ def _per_query(values: Tensor, neighbours: Tensor, dtype: torch.dtype | None = N
     return values.new_empty(*neighbours.shape[:2], values.shape[2], dtype=dtype)
 
 
+_OFFSETS = Fused("neighbour_offsets", "edges")
 _SUM = Operation(
     "edge_sum",
     "Tensor own, Tensor other, Tensor neighbours",

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pcmamba.errors import PcmError
 from pcmamba.ops.operation import Operation, require_shape
 
 
@@ -14,17 +15,38 @@ def norm_relu(x: Tensor, norm: nn.BatchNorm1d, pool: bool = False) -> Tensor:
     """
     groups = x.reshape(-1, x.shape[-2] if pool else 1, x.shape[-1])
     require_shape("x", groups, None, None, norm.num_features)
-    assert norm.running_mean is not None and norm.running_var is not None and norm.momentum
+    rows = len(groups) * groups.shape[1]
+    require_rows(norm, rows)
     if (backend := _NORM.backend(groups)) == "reference":
         y = _definition(groups, norm)
     else:
-        running = None if norm.training else torch.stack((norm.running_mean, norm.running_var))
-        y, moments, *_ = _NORM.forward(groups, norm.weight, norm.bias, running, norm.eps, backend)
-        if norm.training:
-            rows = x.numel() // x.shape[-1]
-            norm.running_mean.lerp_(moments[0], norm.momentum)
-            norm.running_var.lerp_(moments[1] * (rows / (rows - 1)), norm.momentum)
+        y, moments, _ = _NORM.forward(groups, *norm_arguments(norm), backend)
+        update_running(norm, moments, rows)
     return y.view(*x.shape[: -2 if pool else -1], x.shape[-1])
+
+
+def require_rows(norm: nn.BatchNorm1d, rows: int) -> None:
+    if norm.training and rows < 2:
+        raise PcmError(
+            "A model in training mode needs at least 2 clouds in a batch, for its batch "
+            "normalisation. Call `model.eval()` to run it on one."
+        )
+
+
+def norm_arguments(norm: nn.BatchNorm1d) -> tuple[Tensor, Tensor, Tensor | None, float]:
+    """A norm as kernels take it: weight, bias, running mean and variance if they apply, and eps."""
+    assert norm.running_mean is not None and norm.running_var is not None
+    running = None if norm.training else torch.stack((norm.running_mean, norm.running_var))
+    return norm.weight, norm.bias, running, norm.eps
+
+
+def update_running(norm: nn.BatchNorm1d, moments: Tensor, rows: int) -> None:
+    """`moments` begins with the batch's mean and its variance."""
+    assert norm.running_mean is not None and norm.running_var is not None
+    assert norm.momentum is not None
+    if norm.training:
+        norm.running_mean.lerp_(moments[0], norm.momentum)
+        norm.running_var.lerp_(moments[1] * (rows / (rows - 1)), norm.momentum)
 
 
 def _definition(groups: Tensor, norm: nn.BatchNorm1d) -> Tensor:

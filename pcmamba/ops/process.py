@@ -1,5 +1,6 @@
 """Settings of the whole process that training wants. Each is put back for the host program."""
 
+import atexit
 import ctypes
 import os
 import platform
@@ -22,15 +23,12 @@ class _Shared:
         self.context, self.entered = context, ExitStack()
         self.lock, self.users = threading.Lock(), 0
 
-    def enter(self) -> None:
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
         with self.lock:
             if not self.users:
                 self.entered.enter_context(self.context())
             self.users += 1
-
-    @contextmanager
-    def __call__(self) -> Iterator[None]:
-        self.enter()
         try:
             yield
         finally:
@@ -72,7 +70,9 @@ def reusing_freed_memory() -> Iterator[None]:
 @cache
 def reuse_freed_memory() -> None:
     """The same for good, in a process that is ours."""
-    reusing_freed_memory.enter()
+    until_exit = ExitStack()
+    until_exit.enter_context(reusing_freed_memory())
+    atexit.register(until_exit.close)
 
 
 @_Shared

@@ -10,20 +10,38 @@ from numpy import ndarray
 from torch import Tensor
 
 from pcmamba.ops.cpu.functions import LOG2_E, exp2, scratch, signed
-from pcmamba.ops.cpu.kernel import Kernel, inlined
-from pcmamba.ops.cpu.lanes import WIDTH, Lanes, fma, greater, load, prefetch, splat, store, where
+from pcmamba.ops.cpu.kernel import Kernel, as_array, inlined
+from pcmamba.ops.cpu.lanes import (
+    WIDTH,
+    Lanes,
+    fma,
+    greater,
+    item,
+    load,
+    prefetch,
+    splat,
+    store,
+    where,
+)
 
 
-def _checked(neighbours: Tensor, values: Tensor) -> Tensor:
-    if neighbours.numel():
-        lowest, highest = torch.aminmax(neighbours)
-        if lowest < 0 or highest >= values.shape[1]:
-            raise IndexError(f"a neighbour index is outside the {values.shape[1]} points")
-    return neighbours
+def checked(neighbours: Tensor | ndarray, values: Tensor | ndarray) -> ndarray:
+    """Kernels do not test their indices."""
+    indices = as_array(neighbours) if isinstance(neighbours, Tensor) else neighbours
+    unsigned = indices.view(indices.dtype.str.replace("i", "u"))  # where a negative one is huge
+    if indices.size and unsigned.max() >= values.shape[1]:
+        raise IndexError(f"a neighbour index is outside the {values.shape[1]} points")
+    return indices
+
+
+def neighbour_offsets(queries: Tensor, points: Tensor, neighbours: Tensor) -> tuple[Tensor]:
+    offsets = points.new_empty(*neighbours.shape, 3)
+    _offsets(queries, points, checked(neighbours, points), offsets)
+    return (offsets,)
 
 
 def edge_sum(own: Tensor, other: Tensor, neighbours: Tensor, edges: Tensor) -> None:
-    _sum(own, other, _checked(neighbours, other), edges)
+    _sum(own, other, checked(neighbours, other), edges)
 
 
 def edge_sum_backward(grad: Tensor, *given: Tensor) -> None:
@@ -33,7 +51,7 @@ def edge_sum_backward(grad: Tensor, *given: Tensor) -> None:
 
 
 def neighbour_max(values: Tensor, neighbours: Tensor, best: Tensor, winners: Tensor) -> None:
-    _max(values, _checked(neighbours, values), best, winners)
+    _max(values, checked(neighbours, values), best, winners)
 
 
 def neighbour_max_backward(grad: Tensor, _: Tensor, *given: Tensor) -> None:
@@ -43,7 +61,7 @@ def neighbour_max_backward(grad: Tensor, _: Tensor, *given: Tensor) -> None:
 
 def neighbour_attention(*given: Tensor) -> None:
     logits, encoding, values, neighbours, mixed = given
-    _attend(logits, encoding, values, _checked(neighbours, values), mixed)
+    _attend(logits, encoding, values, checked(neighbours, values), mixed)
 
 
 def neighbour_attention_backward(grad: Tensor, *given: Tensor) -> None:
@@ -53,12 +71,24 @@ def neighbour_attention_backward(grad: Tensor, *given: Tensor) -> None:
 
 
 @Kernel
+def _offsets(queries: ndarray, points: ndarray, neighbours: ndarray, offsets: ndarray) -> None:
+    batch, count, k = neighbours.shape
+    for b in prange(batch):
+        for i in range(count):
+            query = load(queries, (b, i, 0))
+            for j in range(k):
+                store(
+                    offsets, (b, i, j, 0), load(points, (b, item(neighbours, (b, i, j)), 0)) - query
+                )
+
+
+@Kernel
 def _sum(own: ndarray, other: ndarray, neighbours: ndarray, edges: ndarray) -> None:
     batch, queries, k, channels = edges.shape
     for row in prange(batch * queries):
         b, i = signed(row) // queries, signed(row) % queries
         for j in range(k):
-            to = neighbours[b, i, j]
+            to = item(neighbours, (b, i, j))
             for c in range(0, channels, WIDTH):
                 store(edges, (b, i, j, c), load(own, (b, i, c)) + load(other, (b, to, c)))
 
@@ -73,7 +103,7 @@ def _sum_backward(
             for c in range(0, channels, WIDTH):
                 summed = splat(0.0)
                 for j in range(k):
-                    edge, at = load(grad, (b, i, j, c)), (b, neighbours[b, i, j], c)
+                    edge, at = load(grad, (b, i, j, c)), (b, item(neighbours, (b, i, j)), c)
                     summed += edge
                     prefetch(grad, (b, i + 1, j, c))
                     store(grad_other, at, load(grad_other, at) + edge)
@@ -86,9 +116,9 @@ def _max(values: ndarray, neighbours: ndarray, best: ndarray, winners: ndarray) 
     for row in prange(batch * queries):
         b, i = signed(row) // queries, signed(row) % queries
         for c in range(0, values.shape[2], WIDTH):
-            record, winner = load(values, (b, neighbours[b, i, 0], c)), splat(0.0)
+            record, winner = load(values, (b, item(neighbours, (b, i, 0)), c)), splat(0.0)
             for j in range(1, k):
-                value = load(values, (b, neighbours[b, i, j], c))
+                value = load(values, (b, item(neighbours, (b, i, j)), c))
                 winner, record = where(value > record, j, winner), greater(value, record)
             store(best, (b, i, c), record)
             store(winners, (b, i, c), winner)
@@ -104,7 +134,7 @@ def _max_backward(
             for c in range(0, grad.shape[2], WIDTH):
                 winner, prize = load(winners, (b, i, c)), load(grad, (b, i, c))
                 for j in range(k):
-                    at = (b, neighbours[b, i, j], c)
+                    at = (b, item(neighbours, (b, i, j)), c)
                     store(grad_values, at, load(grad_values, at) + where(winner == j, prize, 0.0))
 
 
@@ -125,7 +155,7 @@ def _edge(
     prefetch(logits, (b, i + 1, j, c))
     prefetch(encoding, (b, i + 1, j, c))
     weight = exp2((load(logits, at) - top) * LOG2_E)
-    return weight, load(values, (b, neighbours[b, i, j], c)) + load(encoding, at)
+    return weight, load(values, (b, item(neighbours, (b, i, j)), c)) + load(encoding, at)
 
 
 @Kernel
@@ -169,7 +199,7 @@ def _attend_backward(
                     prefetch(grad_encoding, (b, i + 1, j, c))
                 mixed, scale = summed / weights, load(grad, (b, i, c)) / weights
                 for j in range(k):
-                    share, at = load(kept, (j, 0)) * scale, (b, neighbours[b, i, j], c)
+                    share, at = load(kept, (j, 0)) * scale, (b, item(neighbours, (b, i, j)), c)
                     store(grad_logits, (b, i, j, c), share * (load(kept, (j, 1)) - mixed))
                     store(grad_encoding, (b, i, j, c), share)
                     store(grad_values, at, load(grad_values, at) + share)

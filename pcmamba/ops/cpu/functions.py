@@ -5,7 +5,18 @@ import math
 import numpy as np
 
 from pcmamba.ops.cpu.kernel import inlined
-from pcmamba.ops.cpu.lanes import WIDTH, Lanes, add_to_exponent, fma, greater, lesser, where
+from pcmamba.ops.cpu.lanes import (
+    WIDTH,
+    Lanes,
+    add_to_exponent,
+    fma,
+    greater,
+    lesser,
+    load,
+    store,
+    table_like,
+    where,
+)
 
 LOG2_E = math.log2(math.e)
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in the low bits
@@ -54,6 +65,17 @@ def softplus(x: Lanes) -> Lanes:
 
 
 @inlined
+def add_to(array: np.ndarray, index: tuple, vector: Lanes) -> None:
+    store(array, index, load(array, index) + vector)
+
+
+@inlined
+def flat(table: np.ndarray) -> np.ndarray:
+    """A table of vectors as a plain matrix."""
+    return table.reshape(len(table), table.shape[1] * WIDTH)
+
+
+@inlined
 def signed(turn: int) -> np.int64:
     """A `prange` index is unsigned, and numba makes floats of sums with mixed signs."""
     return np.int64(turn)
@@ -67,6 +89,4 @@ def ceil_div(a: int, b: int) -> int:
 @inlined
 def scratch(rows: int, columns: int) -> np.ndarray:
     """A table of zero vectors, each on a cache line of its own."""
-    raw = np.zeros((rows * columns + 1) * WIDTH, np.float32)
-    skip = np.int64(raw.ctypes.data) // -4 % WIDTH
-    return raw[skip : skip + rows * columns * WIDTH].reshape(rows, columns, WIDTH)
+    return table_like(np.float32(0), rows, columns)

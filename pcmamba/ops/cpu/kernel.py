@@ -2,15 +2,18 @@
 
 import os
 import threading
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from types import FunctionType
 from typing import Any
 
 import numba
 import torch
 from numba.core import event
+from numpy import ndarray
 from torch import Tensor
 
 from pcmamba.progress import log
@@ -20,7 +23,8 @@ numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # type: ign
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _REWRITES = "comprehension", "reduction", "inplace_binop", "setitem", "numpy", "stencil", "fusion"
 _PRANGE_ONLY: Any = {"prange": True} | dict.fromkeys(_REWRITES, False)
-_THREADED_FROM = 1 << 14  # elements; below it, waking a thread costs more than it saves
+_THREADED_FROM = 1 << 16  # elements; below it, waking a thread costs more than it saves
+_SHARED_FILES = "blocks", "functions", "lanes", "moments", "tiles"
 _IMPORTING_PROCESS = os.getpid()
 _launching = threading.Lock()  # numba's fallback pool is not re-entrant
 
@@ -29,37 +33,50 @@ inlined: Callable[[Callable], Callable] = numba.njit(**_INLINE_OPTIONS)
 
 
 class Kernel:
-    """Decorates a function with one `prange` loop, whose turns must write to separate places.
+    """Decorates a function whose `prange` loop, if any, has turns that write to separate places.
 
     It is called with tensors or arrays, and sees arrays whose last axis is contiguous.
     """
 
     def __init__(self, function: Callable) -> None:
         self.function: Any = function
+        self.divisible = "prange" in function.__code__.co_names
         self.compiled: dict[tuple, Callable] = {}
 
     def __call__(self, *arguments: Any) -> None:
-        values = [_as_array(value) if isinstance(value, Tensor) else value for value in arguments]
-        threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+        values = [as_array(value) if isinstance(value, Tensor) else value for value in arguments]
+        arrays = [value for value in values if isinstance(value, ndarray)]
+        threads = torch.get_num_threads() if self.divisible else 1
+        if threads > 1:
+            threads = min(threads, numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
         threaded = (
             threads > 1
             and os.getpid() == _IMPORTING_PROCESS  # OpenMP does not survive a fork
-            and sum(getattr(value, "size", 0) for value in values) >= _THREADED_FROM
+            and sum([array.size for array in arrays]) >= _THREADED_FROM
         )
-        key = (threaded, *(getattr(value, "dtype", None) for value in values))
-        if key not in self.compiled:
-            self.compiled[key] = self._compile(values, threaded)
-        if threaded:
-            with _launching:
-                numba.set_num_threads(threads)
-                self.compiled[key](*values)
-        else:
-            self.compiled[key](*values)
+        key = (threaded, *[array.dtype for array in arrays])
+        compiled = self.compiled.get(key)
+        if compiled is None:
+            compiled = self.compiled[key] = self._compile(values, threaded)
+        if not threaded:
+            compiled(*values)
+            return
+        with _launching:
+            before = numba.get_num_threads()  # the host program may use numba too
+            if before == threads:
+                compiled(*values)
+                return
+            numba.set_num_threads(threads)
+            try:
+                compiled(*values)
+            finally:
+                numba.set_num_threads(before)
 
     def _compile(self, values: list[Any], threaded: bool) -> Callable:
         copy = FunctionType(self.function.__code__, self.function.__globals__)
         # numba names its cache files after the function, whatever the options.
-        copy.__qualname__ = f"{self.function.__name__}_{'threaded' if threaded else 'serial'}"
+        mode = "threaded" if threaded else "serial"
+        copy.__qualname__ = f"{self.function.__name__}_{mode}_{_shared_digest()}"
         dispatcher = numba.njit(parallel=_PRANGE_ONLY if threaded else False, **_OPTIONS)(copy)
         with suppress(RuntimeError):  # no folder is writable: compile in every process
             dispatcher.enable_caching()
@@ -69,11 +86,20 @@ class Kernel:
             return dispatcher.compile(tuple(any_strides))
 
 
-def _as_array(tensor: Tensor) -> Any:
-    tensor = tensor.detach()
+def as_array(tensor: Tensor) -> ndarray:
+    """The same memory, unless the last axis has gaps. bfloat16 appears as uint16."""
     if tensor.stride(-1) != 1 and tensor.shape[-1] > 1:
         tensor = tensor.contiguous()
-    return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+    if tensor.dtype == torch.bfloat16:
+        return tensor.view(torch.uint16).numpy()
+    return (tensor.detach() if torch.is_grad_enabled() else tensor).numpy()
+
+
+@cache
+def _shared_digest() -> str:
+    """numba's cache watches a kernel's own file alone, not those that it inlines code from."""
+    sources = (Path(__file__).with_name(f"{name}.py").read_bytes() for name in _SHARED_FILES)
+    return f"{zlib.crc32(b''.join(sources)):08x}"
 
 
 class _Announcer(event.Listener):

@@ -11,16 +11,34 @@ from typing import Any
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 # Each is called without its first parameter, which numba supplies.
 intrinsic: Callable[[Callable], Callable] = extending.intrinsic
+
+_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+AVX512, AVX512_BF16 = "+avx512bw" in _FEATURES, "+avx512bf16" in _FEATURES
 
 WIDTH = 16
 Lanes = Any  # what annotations call a vector or a mask
 _I1, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (1, 16, 32, 64))
 _BYTES = ir.IntType(8).as_pointer()
 _FLOATS, _INTS, _MASK = (ir.VectorType(lane, WIDTH) for lane in (ir.FloatType(), _I32, _I1))
+
+
+class _Bfloat(ir.Type):
+    def _to_string(self) -> str:
+        return "bfloat"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Bfloat)
+
+    def __hash__(self) -> int:
+        return hash(_Bfloat)
+
+
+_BFLOATS = ir.VectorType(_Bfloat(), WIDTH)
 
 
 class _Vector(types.Type):
@@ -208,6 +226,12 @@ def _masked_name(verb: str, stored: ir.VectorType) -> str:
     return f"llvm.masked.{verb}.v{WIDTH}{'f32' if stored == _FLOATS else 'i16'}.p0"
 
 
+def _widen(builder: Any, stored: Any) -> Any:
+    if stored.type == _FLOATS:
+        return stored
+    return builder.bitcast(builder.shl(builder.zext(stored, _INTS), _constant(_INTS, 16)), _FLOATS)
+
+
 @intrinsic
 def load(typing: Any, array: Any, index: Any) -> Any:
     """16 neighbours along the last axis, zero past its end. uint16 arrays hold bfloat16.
@@ -218,34 +242,60 @@ def load(typing: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address, stored, left = _locate(context, builder, signature, values)
         if left is None:
-            return builder.load(address, align=1)
+            return _widen(builder, builder.load(address, align=1))
+        arguments = address, _I32(1), _tail_mask(builder, left), stored(None)
+        if AVX512:  # where a mask costs less than a branch
+            return _widen(builder, _call(builder, _masked_name("load", stored), stored, *arguments))
         slot = cgutils.alloca_once(builder, stored)
         with builder.if_else(builder.icmp_signed(">=", left, _I64(WIDTH)), True) as (whole, tail):
             with whole:
                 builder.store(builder.load(address, align=1), slot)
             with tail:
-                arguments = address, _I32(1), _tail_mask(builder, left), stored(None)
-                builder.store(
-                    _call(builder, _masked_name("load", stored), stored, *arguments), slot
-                )
-        vector = builder.load(slot)
-        if stored == _FLOATS:
-            return vector
-        widened = builder.shl(builder.zext(vector, _INTS), _constant(_INTS, 16))
-        return builder.bitcast(widened, _FLOATS)
+                masked = _call(builder, _masked_name("load", stored), stored, *arguments)
+                builder.store(masked, slot)
+        return _widen(builder, builder.load(slot))
 
     return _lanes(array, index), generate
 
 
 @intrinsic
 def item(typing: Any, array: Any, index: Any) -> Any:
-    """array[index] of a float32 array, without the test for a negative index."""
+    """array[index] without the test for a negative index."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address = _locate(context, builder, signature, values)[0]
-        return builder.load(builder.bitcast(address, ir.FloatType().as_pointer()))
+        number = context.get_data_type(array.dtype)
+        return builder.load(builder.bitcast(address, number.as_pointer()))
 
-    return types.float32(array, index), generate
+    return array.dtype(array, index), generate
+
+
+@intrinsic
+def table_like(typing: Any, like: Any, rows: Any, columns: Any) -> Any:
+    """(rows, columns, 16) zeros of the type of the array or number `like`, on a cache line.
+
+    `np.zeros` and `reshape` would align it too, with several times the code to compile.
+    """
+    table = types.Array(getattr(like, "dtype", like), 3, "C")
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        number = context.get_data_type(table.dtype)
+        size = _I64(context.get_abi_sizeof(number))
+        vector = builder.mul(size, _I64(WIDTH))
+        row = builder.mul(vector, values[2])
+        total = builder.mul(row, values[1])
+        owner = context.nrt.meminfo_alloc_aligned(builder, total, 64)
+        data = context.nrt.meminfo_data(builder, owner)
+        cgutils.memset(builder, data, total, 0)
+        array = context.make_array(table)(context, builder)
+        shape, strides = [*values[1:], _I64(WIDTH)], [row, vector, size]
+        start = builder.bitcast(data, number.as_pointer())
+        context.populate_array(
+            array, data=start, shape=shape, strides=strides, itemsize=size, meminfo=owner
+        )
+        return array._getvalue()
+
+    return table(like, types.int64, types.int64), generate
 
 
 @intrinsic
@@ -262,6 +312,9 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
 
 def _to_bfloat16(builder: Any, vector: Any) -> Any:
     """Round to the nearest even."""
+    if AVX512_BF16:
+        rounded = _call(builder, "llvm.x86.avx512bf16.cvtneps2bf16.512", _BFLOATS, vector)
+        return builder.bitcast(rounded, ir.VectorType(_I16, WIDTH))
     raw, sixteen = builder.bitcast(vector, _INTS), _constant(_INTS, 16)
     odd = builder.and_(builder.lshr(raw, sixteen), _constant(_INTS, 1))
     rounded = builder.add(raw, builder.add(odd, _constant(_INTS, 0x7FFF)))
@@ -280,11 +333,14 @@ def store(typing: Any, array: Any, index: Any, vector: Any) -> Any:
         if left is None:
             builder.store(vector, address, align=1)
             return
+        arguments = vector, address, _I32(1), _tail_mask(builder, left)
+        if AVX512:
+            _call(builder, _masked_name("store", stored), ir.VoidType(), *arguments)
+            return
         with builder.if_else(builder.icmp_signed(">=", left, _I64(WIDTH)), True) as (whole, tail):
             with whole:
                 builder.store(vector, address, align=1)
             with tail:
-                arguments = vector, address, _I32(1), _tail_mask(builder, left)
                 _call(builder, _masked_name("store", stored), ir.VoidType(), *arguments)
 
     return types.none(array, index, vector), generate

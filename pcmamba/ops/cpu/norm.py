@@ -10,26 +10,47 @@ from numba import prange
 from numpy import ndarray
 from torch import Tensor
 
-from pcmamba.ops.cpu.functions import ceil_div, signed
-from pcmamba.ops.cpu.kernel import Kernel
+from pcmamba.ops.cpu.functions import add_to, ceil_div, signed
+from pcmamba.ops.cpu.kernel import Kernel, as_array
 from pcmamba.ops.cpu.lanes import WIDTH, fma, greater, load, prefetch, splat, store, where
+from pcmamba.ops.cpu.moments import (
+    FIRST,
+    GRAD_BIAS,
+    GRAD_WEIGHT,
+    OFFSET,
+    PASSED,
+    PLAIN,
+    PRECISION,
+    SLOPE,
+    SQUARE,
+    WEIGHTED,
+    Norm,
+    constants_of,
+    gradient_sums,
+    gradient_terms,
+    moment_sums,
+    norm_at,
+    normal,
+)
 
-ROWS = 512  # to a partial sum; fixed, so that sums do not depend on the thread count
-TILE = 16  # rows whose sums stay in registers
-MEAN, GAIN, BIAS, OFFSET, SLOPE = range(5)  # rows of the per-channel constants
+ROWS = 512  # to a partial sum
+TILE = 16  # rows that are walked for one vector of channels, with its constants in registers
 
 
 def norm_relu(
     x: Tensor, weight: Tensor, bias: Tensor, running: Tensor | None, eps: float, *buffers: Tensor
 ) -> None:
-    y, moments, winners = buffers
-    moments.copy_(_batch_moments(x.flatten(0, 1)) if running is None else running)
-    constants, _ = _constants(weight, bias, moments, eps)
-    if x.shape[1] == 1:
-        _normalise(x[:, 0], constants, y)
-    else:
-        _pick_winners(x, constants, winners)
-        _normalise(winners[0], constants, y)
+    y, moments, winners = map(as_array, buffers)
+    (groups, members, channels), values = x.shape, as_array(x)
+    each = max(1, ROWS // members)
+    sums = moment_sums(-(-groups // each), channels)
+    if members > 1:
+        _pick_winners(values, weight.float(), each, winners, sums)
+    elif running is None:
+        _moment_sums(values[:, 0], sums)
+    constants = constants_of((weight, bias, running, eps), sums, each * members, groups * members)
+    moments[:] = constants[:PRECISION]
+    normalise(winners[0] if members > 1 else values[:, 0], constants, y)
 
 
 def norm_relu_backward(
@@ -42,116 +63,131 @@ def norm_relu_backward(
     *given: Tensor,
 ) -> None:
     moments, winners, grad_x, grad_weight, grad_bias, *grad_running = given
-    constants, precision = _constants(weight, bias, moments, eps)
-    sums = np.zeros((-(-len(x) // ROWS), 2, x.shape[2]), np.float32)
-    _gradient_sums(x[:, 0] if x.shape[1] == 1 else winners[0], grad, constants, sums)
-    plain, centred = sums.sum(0, np.float64)
-    grad_bias.copy_(torch.from_numpy(plain))
-    grad_weight.copy_(torch.from_numpy(centred * precision))
-    if running is None:  # every row moves the batch's mean and variance
-        share = constants[GAIN] / -(x.shape[0] * x.shape[1])
-        constants[OFFSET], constants[SLOPE] = share * plain, share * centred * precision**2
+    (groups, members, _), values, grads = x.shape, as_array(x), as_array(grad)
+    constants = constants_of((weight, bias, moments, eps), np.empty(0), 0, 0)
+    records = values[:, 0] if members == 1 else as_array(winners)[0]
+    terms = terms_of((weight, bias, running, eps), constants, records, grads, groups * members)
+    grad_bias.copy_(torch.from_numpy(terms[GRAD_BIAS]))
+    grad_weight.copy_(torch.from_numpy(terms[GRAD_WEIGHT]))
+    for gradient in grad_running:
+        gradient.zero_()
+    if members == 1:
+        _input_gradient(records, grads, constants, terms, as_array(grad_x)[:, 0])
     else:
-        grad_running[0].zero_()
-    _input_gradient(x, grad, winners, constants, grad_x)
+        _pooled_gradient(values, grads, winners, constants, terms, grad_x)
 
 
-def _batch_moments(rows: Tensor) -> Tensor:
-    # Summing distances from a first guess keeps a large mean from swamping the variance.
-    guess = rows[:: len(rows) // 32 + 1].float().mean(0).numpy()
-    sums = np.zeros((-(-len(rows) // ROWS), 2, rows.shape[1]), np.float32)
-    _moment_sums(rows, guess, sums)
-    shift, square = sums.sum(0, np.float64) / len(rows)
-    return torch.from_numpy(np.stack((guess + shift, np.maximum(square - shift**2, 0))))
-
-
-def _constants(
-    weight: Tensor, bias: Tensor, moments: Tensor, eps: float
-) -> tuple[ndarray, ndarray]:
-    mean, variance = moments.numpy()
-    precision = 1 / np.sqrt(variance + eps)
-    constants = np.zeros((5, len(mean)), np.float32)
-    gain, offset = (value.detach().float().numpy() for value in (weight, bias))
-    constants[:OFFSET] = mean, gain * precision, offset
-    return constants, precision
+def terms_of(norm: Norm, constants: ndarray, records: ndarray, grad: ndarray, rows: int) -> ndarray:
+    """`gradient_terms`, where `records` are the inputs that reach the output, of `rows` in all."""
+    sums = gradient_sums(-(-len(records) // ROWS), records.shape[1])
+    _gradient_sums(records, grad, constants, sums)
+    return gradient_terms(norm, constants, sums, rows)
 
 
 @Kernel
-def _moment_sums(x: ndarray, guess: ndarray, sums: ndarray) -> None:
+def _moment_sums(x: ndarray, sums: ndarray) -> None:
     for part in prange(len(sums)):
         first = signed(part) * ROWS
         for start in range(first, min(first + ROWS, len(x)), TILE):
             for c in range(0, x.shape[1], WIDTH):
-                centre = load(guess, (c,))
-                plain, square = load(sums, (part, 0, c)), load(sums, (part, 1, c))
+                origin, plain, square = load(x, (first, c)), splat(0.0), splat(0.0)
                 for row in range(start, min(start + TILE, len(x))):
-                    value = load(x, (row, c)) - centre
+                    value = load(x, (row, c)) - origin
                     plain, square = plain + value, fma(value, value, square)
-                    prefetch(x, (row + TILE, c))
-                store(sums, (part, 0, c), plain)
-                store(sums, (part, 1, c), square)
+                    prefetch(x, (row + 2 * TILE, c))
+                store(sums, (part, FIRST, c), origin)
+                add_to(sums, (part, PLAIN, c), plain)
+                add_to(sums, (part, SQUARE, c), square)
 
 
 @Kernel
-def _pick_winners(x: ndarray, constants: ndarray, winners: ndarray) -> None:
+def _pick_winners(x: ndarray, weight: ndarray, each: int, winners: ndarray, sums: ndarray) -> None:
+    """Each group's winning value and its place; and the moments' sums, `each` groups to a part."""
     groups, members, channels = x.shape
-    for group in prange(groups):
-        for c in range(0, channels, WIDTH):
-            sign = where(load(constants, (GAIN, c)) < 0.0, -1.0, 1.0)
-            record, winner = load(x, (group, 0, c)) * sign, splat(0.0)
-            for j in range(1, members):
-                value = load(x, (group, j, c)) * sign
-                winner, record = where(value > record, j, winner), greater(value, record)
-                prefetch(x, (group + 1, j, c))
-            store(winners, (0, group, c), record * sign)
-            store(winners, (1, group, c), winner)
+    for part in prange(len(sums)):
+        first = signed(part) * each
+        for group in range(first, min(first + each, groups)):
+            for c in range(0, channels, WIDTH):
+                sign = where(load(weight, (c,)) < 0.0, -1.0, 1.0)
+                origin, plain, square = load(x, (first, 0, c)), splat(0.0), splat(0.0)
+                record, winner, place = load(x, (group, 0, c)) * sign, splat(0.0), splat(0.0)
+                for j in range(members):
+                    value = load(x, (group, j, c))
+                    winner = where(value * sign > record, place, winner)
+                    record, place = greater(value * sign, record), place + 1.0
+                    value -= origin
+                    plain, square = plain + value, fma(value, value, square)
+                    prefetch(x, (group + 1, j, c))
+                store(winners, (0, group, c), record * sign)
+                store(winners, (1, group, c), winner)
+                store(sums, (part, FIRST, c), origin)
+                add_to(sums, (part, PLAIN, c), plain)
+                add_to(sums, (part, SQUARE, c), square)
 
 
 @Kernel
-def _normalise(x: ndarray, constants: ndarray, y: ndarray) -> None:
-    for row in prange(len(x)):
+def normalise(x: ndarray, constants: ndarray, y: ndarray) -> None:
+    for tile in prange(ceil_div(len(x), TILE)):
+        start = signed(tile) * TILE
         for c in range(0, x.shape[1], WIDTH):
-            centred = load(x, (row, c)) - load(constants, (MEAN, c))
-            normal = fma(centred, load(constants, (GAIN, c)), load(constants, (BIAS, c)))
-            store(y, (row, c), greater(0.0, normal))
+            norm = norm_at(constants, c)
+            for row in range(start, min(start + TILE, len(x))):
+                store(y, (row, c), greater(0.0, normal(load(x, (row, c)), norm)))
+                prefetch(x, (row + 2 * TILE, c))
+                prefetch(y, (row + 2 * TILE, c))
 
 
 @Kernel
 def _gradient_sums(x: ndarray, grad: ndarray, constants: ndarray, sums: ndarray) -> None:
-    for part in prange(ceil_div(len(x), ROWS)):
+    for part in prange(len(sums)):
         first = signed(part) * ROWS
         for start in range(first, min(first + ROWS, len(x)), TILE):
             for c in range(0, x.shape[1], WIDTH):
-                mean, gain = load(constants, (MEAN, c)), load(constants, (GAIN, c))
-                bias = load(constants, (BIAS, c))
-                plain, weighted = load(sums, (part, 0, c)), load(sums, (part, 1, c))
+                mean, gain, bias = norm_at(constants, c)
+                plain, weighted = splat(0.0), splat(0.0)
                 for row in range(start, min(start + TILE, len(x))):
                     centred = load(x, (row, c)) - mean
                     passed = where(fma(centred, gain, bias) > 0.0, load(grad, (row, c)), 0.0)
                     plain, weighted = plain + passed, fma(passed, centred, weighted)
-                    prefetch(x, (row + TILE, c))
-                    prefetch(grad, (row + TILE, c))
-                store(sums, (part, 0, c), plain)
-                store(sums, (part, 1, c), weighted)
+                    prefetch(x, (row + 2 * TILE, c))
+                    prefetch(grad, (row + 2 * TILE, c))
+                add_to(sums, (part, PASSED, c), plain)
+                add_to(sums, (part, WEIGHTED, c), weighted)
 
 
 @Kernel
 def _input_gradient(
-    x: ndarray, grad: ndarray, winners: ndarray, constants: ndarray, grad_x: ndarray
+    x: ndarray, grad: ndarray, constants: ndarray, terms: ndarray, grad_x: ndarray
+) -> None:
+    for tile in prange(ceil_div(len(x), TILE)):
+        start = signed(tile) * TILE
+        for c in range(0, x.shape[1], WIDTH):
+            mean, gain, bias = norm_at(constants, c)
+            offset, slope = load(terms, (OFFSET, c)), load(terms, (SLOPE, c))
+            for row in range(start, min(start + TILE, len(x))):
+                centred = load(x, (row, c)) - mean
+                passed = where(fma(centred, gain, bias) > 0.0, load(grad, (row, c)), 0.0)
+                store(grad_x, (row, c), fma(passed, gain, fma(centred, slope, offset)))
+                prefetch(x, (row + 2 * TILE, c))
+                prefetch(grad, (row + 2 * TILE, c))
+                prefetch(grad_x, (row + 2 * TILE, c))
+
+
+@Kernel
+def _pooled_gradient(
+    x: ndarray, grad: ndarray, winners: ndarray, constants: ndarray, terms: ndarray, grad_x: ndarray
 ) -> None:
     groups, members, channels = x.shape
     for group in prange(groups):
         for c in range(0, channels, WIDTH):
-            mean, gain = load(constants, (MEAN, c)), load(constants, (GAIN, c))
-            offset, slope = load(constants, (OFFSET, c)), load(constants, (SLOPE, c))
-            if members == 1:
-                record, winner = load(x, (group, 0, c)), splat(0.0)
-            else:
-                record, winner = load(winners, (0, group, c)), load(winners, (1, group, c))
-            normal = fma(record - mean, gain, load(constants, (BIAS, c)))
-            prize = where(normal > 0.0, load(grad, (group, c)) * gain, 0.0)
+            norm = mean, gain, _ = norm_at(constants, c)
+            offset, slope = load(terms, (OFFSET, c)), load(terms, (SLOPE, c))
+            record, winner = load(winners, (0, group, c)), load(winners, (1, group, c))
+            prize = where(normal(record, norm) > 0.0, load(grad, (group, c)) * gain, 0.0)
+            place = splat(0.0)
             for j in range(members):
                 shared = fma(load(x, (group, j, c)) - mean, slope, offset)
-                store(grad_x, (group, j, c), shared + where(winner == j, prize, 0.0))
+                store(grad_x, (group, j, c), shared + where(winner == place, prize, 0.0))
+                place += 1.0
                 prefetch(x, (group + 1, j, c))
                 prefetch(grad_x, (group + 1, j, c))
