@@ -42,7 +42,6 @@ class KeptOptions(Record):
 
     up: Axis | None = None
     variant: str | None = None
-    encoding: str | None = None
     file_column: str | None = None
     label_column: str | None = None
     statue_column: str | None = None
@@ -176,9 +175,10 @@ def open_set(name: str | Path, data_dir: str | Path | None = None) -> PreparedSe
 def _stamp(path: Path) -> tuple[Path, int, int] | None:
     """Changes whenever the set at `path` is replaced; None if there is no set."""
     file = surviving_folder(path) / "set.json"
-    if not file.is_file():
+    try:
+        status = file.stat()
+    except (FileNotFoundError, NotADirectoryError):
         return None
-    status = file.stat()
     return file, status.st_ino, status.st_mtime_ns
 
 

@@ -14,6 +14,7 @@ from pcmamba.progress import log
 from pcmamba.scans.documents import is_document
 from pcmamba.scans.own_files import is_untouched_csv
 
+LARGE_BYTES = 10**6
 TICK = "Add a column `checked`, and put an x in each row whose label is right"
 OR_MOVE = "to label the scans by their folders, move it away."
 
@@ -51,6 +52,8 @@ def find_catalogue(request: SourceOptions, files: list[Path]) -> Catalogue | Non
 def _is_table(file: Path) -> bool:
     if file.suffix.lower() == ".txt":  # as Excel saves text with tabs; other text is notes
         return is_document(file) and b"\t" in file.read_bytes()
+    if file.suffix.lower() == ".csv" and file.is_file() and file.stat().st_size > LARGE_BYTES:
+        return is_document(file)  # and not a loose scan, which would take long to search
     return file.suffix.lower() in TABLE_SUFFIXES
 
 
