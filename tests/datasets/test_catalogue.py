@@ -1,3 +1,4 @@
+import csv
 from pathlib import Path
 
 import pytest
@@ -189,3 +190,15 @@ def test_a_mutated_catalogue_gives_rows_or_a_clear_error(scans, form, edits):
         for each in catalogue.listings if catalogue else ():
             assert each.row > 1 and each.label == each.label.strip()
             assert all(found.is_file() for found in finder.find(each.file))
+
+
+def test_the_results_that_classify_really_writes(pcm, scans, samples):
+    pcm("classify", "scans", "--csv", table := scans / "results.csv")
+    assert "A model's guesses, so left out" in pcm("prepare", "folder", scans).err
+    header, first, second = csv.reader(table.read_text(encoding="utf-8-sig").splitlines())
+    first[1] = "arm" if first[1] == "head" else "head"
+    with table.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, delimiter=";").writerows([header, first, second])
+    assert "1 of the labels are yours" in pcm("prepare", "terracotta", scans).err
+    pcm("prepare", "terracotta", table)
+    assert {name: s.label for name, s in samples("terracotta").items()} == {"pit 1/a.xyz": first[1]}
