@@ -11,7 +11,6 @@ from pcmamba.datasets.sources import scan_finder
 from pcmamba.datasets.sources.catalogue import catalogue_in
 from pcmamba.datasets.sources.scan_finder import ScanFinder
 from pcmamba.datasets.sources.tables import read_tables
-from pcmamba.scans.own_files import sealed
 
 EXPECTED = {"pit 1/a.xyz": ("arm", "007"), "pit 1/b.xyz": ("head", "7")}
 FORMS = {
@@ -145,11 +144,9 @@ def results(*labels, more=""):
     return "".join(f"{line}\r\n" for line in lines).encode()
 
 
-@pytest.mark.parametrize(
-    "table", [results("leg", "leg"), sealed(results("leg", "leg", more=",piece"))]
-)
-def test_a_model_s_guesses_are_never_labels(pcm, scans, table):
-    (scans / "results.csv").write_bytes(table)
+@pytest.mark.parametrize("verdict", [b"verdict", b"renamed"])
+def test_a_model_s_guesses_are_never_labels(pcm, scans, verdict):
+    (scans / "results.csv").write_bytes(results("leg", "leg").replace(b"verdict", verdict))
     assert pcm("prepare", "folder", scans, "--json").json["classes"] == ["pit 1"]
     named = pcm("prepare", "terracotta", scans / "results.csv")
     assert (named.status, "only a model's guesses" in named.err) == (1, True)

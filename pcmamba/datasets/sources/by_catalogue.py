@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from pcmamba.datasets.conversion import Skipped, SourceOptions
-from pcmamba.datasets.sources.catalogue import Catalogue, Listing, catalogue_in, no_headings
+from pcmamba.datasets.sources.catalogue import CHANCE, Catalogue, Listing, catalogue_in, no_headings
 from pcmamba.datasets.sources.headings import Chosen
 from pcmamba.datasets.sources.labelled import Labelled, holds_shape, is_text
 from pcmamba.datasets.sources.locate import inside_wrappers, mention_left_out
@@ -83,7 +83,7 @@ def _found(file: Path, chosen: Chosen, encoding: str, files: list[Path]) -> Cata
     if not guessed or (changed and "checked" in catalogue.headings):
         return catalogue
     # Release 0.1 did not seal its results, but their probabilities show that no label changed.
-    has_chances = any(heading.startswith("P(") for heading in catalogue.header)
+    has_chances = any(map(CHANCE.fullmatch, catalogue.header))
     if not changed and has_chances and not catalogue.headings & {"piece", "checked"}:
         mention_left_out("A model's guesses", [file])
         return None

@@ -1,8 +1,10 @@
 """A catalogue as a spreadsheet saves it: a row for each scan, with its label and its statue."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
+from math import isclose
 from pathlib import Path
 
 from pcmamba.datasets.sources.headings import USUAL, Chosen, find_columns, plain, quoted_headings
@@ -12,6 +14,7 @@ from pcmamba.errors import PcmError
 
 UNKNOWN = {"", "-", "–", "—", "?", "n/a", "#n/a", "na", "none", "null", "unknown", "未知", "不详"}
 UNTICKED = UNKNOWN | {"0", "n", "no", "false", "nein", "non", "falsch", "faux", "否"}
+CHANCE = re.compile(r"P\((.+)\)")  # the heading of a class's probability in results
 HEADER_WITHIN = 100  # rows that are not empty
 
 
@@ -86,8 +89,9 @@ def _listings(
     header: list[str], columns: dict[str, int], body: list[tuple[int, list[str]]], path: Path
 ) -> list[Listing]:
     headings = [plain(cell) for cell in header]
+    is_results = {"confidence", "verdict"} <= set(headings) or any(map(CHANCE.fullmatch, header))
     # A column that the user added beside the model's holds no guesses.
-    guesses = {"confidence", "verdict"} <= set(headings) and headings[columns["label"]] == "label"
+    guesses = is_results and headings[columns["label"]] == "label"
     listings, statue_cells = [], {}
     for number, row in body:
         cells = dict.fromkeys(USUAL, "")
@@ -120,14 +124,14 @@ def _is_decided(label: str, header: list[str], row: list[str]) -> bool:
         return True
     chances = {}
     for heading, cell in zip(header, row):
-        if heading.startswith("P(") and heading.endswith(")"):
+        if named := CHANCE.fullmatch(heading):
             with suppress(ValueError):
-                chances[folded(heading[2:-1])] = float(cell.rstrip("% ").replace(",", "."))
+                chances[folded(named[1])] = float(cell.rstrip("% ").replace(",", "."))
     if not chances:
         return False
     if folded(label) not in chances:
         # The guess's own column may have been deleted, and then the rest add up to less.
-        return abs(sum(chances.values()) - 1) < 0.02 or abs(sum(chances.values()) - 100) < 2
+        return any(isclose(sum(chances.values()), whole, rel_tol=0.02) for whole in (1, 100))
     return chances[folded(label)] < max(chances.values())
 
 
