@@ -57,8 +57,19 @@ class BatchNorm(Fusable, nn.BatchNorm1d):
         return self.momentum is not None and self.track_running_stats and self.affine
 
 
-def untouched(*modules: nn.Module) -> bool:
-    """Whether these modules and all inside them are ours, as we made them, and without hooks."""
+class RMSNorm(Fusable, nn.RMSNorm):
+    def forward(self, x: Tensor) -> Tensor:
+        assert self.eps is not None
+        return ops.rms_norm(x, self.weight, self.eps)
+
+
+class GELU(nn.GELU):
+    def forward(self, input: Tensor) -> Tensor:
+        return ops.gelu(input) if self.approximate == "none" else super().forward(input)
+
+
+def untouched(*modules: nn.Module, inner: bool = True) -> bool:
+    """Whether these modules are ours, as we made them, and without hooks; `inner` ones too."""
     for module in modules:
         is_ours = isinstance(module, Fusable) and type(module).__module__.startswith(__package__)
         if not is_ours or "forward" in vars(module):
@@ -66,7 +77,7 @@ def untouched(*modules: nn.Module) -> bool:
         assert isinstance(module, Fusable)
         if not module.is_standard() or any(_is_live(handle) for handle in module.handles):
             return False
-        if not untouched(*module.children()):
+        if inner and not untouched(*module.children()):
             return False
     return True
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pcmamba import ops
-from pcmamba.models.fusable import BatchNorm, Fusable, Linear, untouched
+from pcmamba.models.fusable import GELU, BatchNorm, Fusable, Linear, untouched
 
 
 class Dense(Fusable):
@@ -46,7 +46,7 @@ def dense_stack(widths: Sequence[int], bias: bool = False, dropout: float = 0.0)
 
 
 def gelu_mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(Linear(inputs, hidden), nn.GELU(), Linear(hidden, outputs))
+    return nn.Sequential(Linear(inputs, hidden), GELU(), Linear(hidden, outputs))
 
 
 def add_branch(x: Tensor, branch: Tensor, drop: float, training: bool) -> Tensor:
@@ -55,6 +55,12 @@ def add_branch(x: Tensor, branch: Tensor, drop: float, training: bool) -> Tensor
         return x + branch
     kept = x.new_empty(len(x), 1, 1).bernoulli_(1 - drop) / (1 - drop)
     return torch.addcmul(x, branch, kept)
+
+
+def inverse_order(order: Tensor) -> Tensor:
+    """As `order.argsort()`, for permutations along the last axis."""
+    places = torch.arange(order.shape[-1], device=order.device).expand_as(order)
+    return torch.empty_like(places).scatter_(-1, order, places)
 
 
 def max_over_rows(x: Tensor) -> Tensor:
@@ -79,7 +85,7 @@ def interpolate(features: Tensor, sources: Tensor, targets: Tensor) -> Tensor:
     """Carry features from `sources` to `targets`, weighting the 3 nearest by 1 / distance²."""
     neighbours, offsets = neighbourhood(targets, sources, 3)
     weights = F.normalize(1 / (offsets.square().sum(3) + 1e-8), 1, dim=2)
-    return (ops.gather(features, neighbours) * weights[..., None].to(features.dtype)).sum(2)
+    return ops.weighted_sum(features, neighbours, weights)
 
 
 class LocalStep(nn.Module):

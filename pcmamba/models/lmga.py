@@ -3,8 +3,11 @@
 import torch
 from torch import Tensor, nn
 
+from pcmamba import ops
+from pcmamba.models.fusable import Fusable
 
-class Lmga(nn.Module):
+
+class Lmga(Fusable):
     """Each patch attends over its own points, on edges e_ij = [c_i - p_j ; f_i - f_j].
 
     A head sees its own channels and the three offsets. Keys and values are never formed per edge:
@@ -50,3 +53,30 @@ class Lmga(nn.Module):
         mixed = torch.einsum("phi,hoi->pho", mean_edge, self.value_weight) + self.value_bias
         averaged = attention.detach().float().mean(1).unflatten(0, tokens.shape[:2])
         return self.norm(tokens + mixed.reshape(tokens.shape)), averaged
+
+    def folded(
+        self, tokens: Tensor, hidden: Tensor, last: nn.Linear, offsets: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The same for the features f_j = W h_j + b of the layer `last`, which are never formed.
+
+        An edge is [0 ; f_i - b] - R [h_j ; p_j - c_i], where R = [0, I ; W, 0] for a head's rows
+        of W. So R goes into the keys' and the values' weights, once for all the patches.
+        """
+        heads, size = self.query_bias.shape
+        own = tokens.flatten(0, 1).unflatten(1, (heads, size)).transpose(0, 1)
+        weight, bias = last.weight.view(heads, size, -1), last.bias.view(heads, size, 1)
+        with torch.autocast(tokens.device.type, enabled=False):
+            keys, values = (
+                torch.cat((each[:, :, 3:] @ weight, each[:, :, :3]), 2)
+                for each in (self.key_weight * -(size**-0.5), self.value_weight)
+            )
+            to_probes, probe_bias = self.query_weight.mT @ keys, self.query_bias[:, None] @ keys
+            on_own = self.value_weight[:, :, 3:]
+            shift = self.value_bias[:, None] - (on_own @ bias).mT
+
+        probes = torch.baddbmm(probe_bias, own, to_probes)  # (heads, all patches, hidden + 3)
+        means, attention = ops.patch_attention(hidden.flatten(0, 1), offsets.flatten(0, 1), probes)
+        mixed = torch.baddbmm(torch.baddbmm(shift, own, on_own.mT), means, -values.mT)
+        averaged = attention.float().mean(2).unflatten(0, tokens.shape[:2])
+        refined = tokens + mixed.transpose(0, 1).reshape(tokens.shape)
+        return self.norm(refined), averaged

@@ -28,7 +28,15 @@ class SelectiveSSM(nn.Module):
         self.A_log = nn.Parameter(torch.arange(1.0, state + 1).log().repeat(channels, 1))
         self.D = nn.Parameter(torch.ones(channels))
 
-    def forward(self, x: Tensor, gate: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, gate: Tensor | None = None, reverse: bool = False) -> Tensor:
+        """With `reverse`, from the last step to the first."""
+        if untouched(self.x_proj, self.dt_proj):
+            conv = self.conv_weight, self.conv_bias
+            projections = self.x_proj.weight, self.dt_proj.weight
+            weights = ops.SsmWeights(*conv, *projections, self.A_log, self.D, self.dt_bias)
+            return ops.ssm(x, gate, weights, reverse)
+        if reverse:
+            return self.forward(x.flip(1), None if gate is None else gate.flip(1)).flip(1)
         x = ops.causal_conv(x, self.conv_weight, self.conv_bias)
         dt, B, C = self.x_proj(x).split(self.splits, 2)
         A = -self.A_log.exp()

@@ -14,13 +14,14 @@ from torch import Tensor, nn
 
 from pcmamba import ops
 from pcmamba.models.base import Architecture, Backbone, Depth, Neighbours, Rate, Size
-from pcmamba.models.fusable import BatchNorm, Linear
+from pcmamba.models.fusable import BatchNorm, Linear, untouched
 from pcmamba.models.layers import (
     Dense,
     LocalStep,
     dense_stack,
     gelu_mlp,
     interpolate,
+    inverse_order,
     max_over_rows,
     neighbourhood,
     on_joined,
@@ -122,10 +123,17 @@ class Manbo(Backbone):
     def tokenise(self, points: Tensor) -> Tokens:
         settings = self.settings
         centres, offsets = cut_patches(points, settings.patches, settings.patch_size)
-        per_point = self.encoder(offsets)
-        features, attention, priority = max_over_rows(per_point), None, None
-        if self.lmga:
-            features, attention = self.lmga(features, per_point, offsets)
+        attention = priority = None
+        if self.lmga is None:
+            features = self.encoder.tokens(offsets)
+        elif self.encoder.folds(offsets) and untouched(self.lmga, inner=False):
+            hidden = self.encoder.hidden(offsets)
+            features = self.encoder.max_of_last(hidden)
+            features, attention = self.lmga.folded(features, hidden, self.encoder.last, offsets)
+        else:
+            per_point = self.encoder(offsets)
+            features, attention = self.lmga(max_over_rows(per_point), per_point, offsets)
+        if attention is not None:
             priority = settings.priorities(attention, centres)
         orders = two_orders(settings.order, centres, priority, self.training)
         return Tokens(centres, offsets, features, attention, priority, orders)
@@ -178,7 +186,7 @@ class ManboSegmenter(nn.Module):
         x = self.backbone.sequence(tokens.features, tokens.centres, tokens.orders)
         x = self.norm(self.backbone.blocks(x, self.TAPS).unflatten(2, (self.TAPS, -1))).flatten(2)
         # Undo both orders and average them, which leaves one token for each centre.
-        places = tokens.orders.argsort()
+        places = inverse_order(tokens.orders)
         forward, backward = map(ops.gather, x.chunk(2, 1), places.unbind(1))
         x = (forward + backward) / 2
         named = self.category(F.one_hot(category, self.categories).to(points.dtype))

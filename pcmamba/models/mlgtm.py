@@ -65,13 +65,22 @@ class Stage(nn.Module):
             TwoWayMamba(width, settings.state) if settings.branches != "attention" else None
         )
 
-    def forward(self, sources: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
-        """The previous scale's points and features -> this scale's."""
+    def forward(
+        self, sources: Tensor, features: Tensor, graph: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The previous scale's points, features and graph -> this scale's.
+
+        A graph is each point's neighbours in its own scale, where a stage has found them.
+        """
         points, own, k = sources, features, self.settings.neighbours
         if self.count < sources.shape[1]:
             chosen = farthest_point_sample(sources, self.count)
             points, own = ops.gather(sources, chosen), ops.gather(features, chosen)
-        neighbours, offsets = neighbourhood(points, sources, k)
+            graph = None if graph is None else ops.gather(graph, chosen)
+        if graph is None:
+            neighbours, offsets = neighbourhood(points, sources, k)
+        else:
+            neighbours, offsets = graph, ops.neighbour_offsets(points, sources, graph)
         # On a surface in the unit ball, k of n points lie within about sqrt(k / n).
         gain = 2 * math.sqrt(sources.shape[1] / k) if self.settings.unit_offsets else 1.0
         feature_gain = gain if features is sources else 1.0
@@ -84,7 +93,7 @@ class Stage(nn.Module):
             terms.append(self.attention(x, neighbours, offsets))
         if self.mamba:
             terms.append(self.mamba(x, points))
-        return points, sum(terms[1:], terms[0])
+        return points, sum(terms[1:], terms[0]), neighbours if self.attention else None
 
 
 class Mlgtm(Backbone):
@@ -97,10 +106,11 @@ class Mlgtm(Backbone):
 
     def scales(self, points: Tensor) -> list[tuple[Tensor, Tensor]]:
         """The points and features of each scale, finest first."""
-        scales = [(points, points)]
+        scales, features, graph = [], points, None
         for stage in self.stages:
-            scales.append(stage(*scales[-1]))
-        return scales[1:]
+            points, features, graph = stage(points, features, graph)
+            scales.append((points, features))
+        return scales
 
     def pool(self, scales: list[tuple[Tensor, Tensor]]) -> Tensor:
         return torch.cat([max_over_rows(x) for _, x in scales[self.first_pooled :]], 1)

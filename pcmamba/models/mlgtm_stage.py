@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pcmamba import ops
-from pcmamba.models.fusable import Linear, untouched
-from pcmamba.models.layers import Dense, gelu_mlp
+from pcmamba.models.fusable import Linear, RMSNorm, untouched
+from pcmamba.models.layers import Dense, gelu_mlp, inverse_order
 from pcmamba.models.mamba import SelectiveSSM
 
 
@@ -51,8 +51,8 @@ class LocalEncoding(nn.Module):
 class VectorAttention(nn.Module):
     """Σ_j softmax_j(MLP4(MLP2 x_j - MLP3 x_i + e_ij)) ⊙ (x_j + e_ij), with e_ij = MLP1(p_j - p_i).
 
-    MLP4 starts with a linear map to a few channels. It is applied to each term before they are
-    summed, so the sum is never formed at full width on the edges.
+    MLP4 starts with a linear map to a few channels. It is multiplied into the weights of each
+    term, so that keys, queries and their sum are never formed at full width.
     """
 
     def __init__(self, width: int) -> None:
@@ -69,10 +69,13 @@ class VectorAttention(nn.Module):
             relation = ops.gather(self.key(x), neighbours) - self.query(x)[:, :, None] + encoding
             logits = self.logits(self.relate(relation))
             return ops.neighbour_attention(logits, encoding, x, neighbours)
-        narrow = self.relate.linear
-        own, other = narrow(self.encoding.bias - self.query(x)), narrow(self.key(x))
+        narrow = self.relate.linear.weight
+        own_bias = self.encoding.bias - self.query.bias
         with torch.autocast(x.device.type, enabled=False):
-            mix = narrow.weight @ self.encoding.weight
+            mix = narrow @ self.encoding.weight
+            to_own, to_other = narrow @ -self.query.weight, narrow @ self.key.weight
+            shift = narrow @ (own_bias + self.key.bias)
+        own, other = ops.linear(x, to_own, shift), ops.linear(x, to_other)
         weights = self.logits.weight, self.encoding.weight, self.place.linear.weight, mix
         norms = self.place.norm, self.relate.norm
         mixed = ops.vector_attention(x, own, other, neighbours, offsets, weights, norms)
@@ -84,20 +87,22 @@ class TwoWayMamba(nn.Module):
 
     def __init__(self, width: int, state: int) -> None:
         super().__init__()
-        self.norm = nn.RMSNorm(width, 1e-5)
+        self.norm = RMSNorm(width, 1e-5)
         self.signal = Linear(width, width, bias=False)
         self.gates = Linear(width, 2 * width, bias=False)
         self.ssms = nn.ModuleList(SelectiveSSM(width, state, math.ceil(width / 16)) for _ in "fb")
-        self.norms = nn.ModuleList(nn.RMSNorm(width, 1e-5) for _ in "fb")
+        self.norms = nn.ModuleList(RMSNorm(width, 1e-5) for _ in "fb")
         self.mlp = gelu_mlp(4 * width, 2 * width, width)
 
     def forward(self, x: Tensor, points: Tensor) -> Tensor:
-        x = self.norm(x.to(self.norm.weight.dtype))
-        signal, gates = self.signal(x), F.silu(self.gates(x)).chunk(2, 2)
-        forward = ops.hilbert_order(points)
-        joined = []
-        # Only the scans need the order; every other layer works point by point.
-        for order, ssm, norm, gate in zip((forward, forward.flip(1)), self.ssms, self.norms, gates):
-            scanned = ops.gather(ssm(ops.gather(signal, order)), order.argsort())
-            joined += [norm(scanned.to(x.dtype)).to(gate.dtype), gate]
-        return self.mlp(torch.cat(joined, 2))
+        order = ops.hilbert_order(points)
+        x = self.norm(ops.gather(x, order))
+        signal, gates = self.signal(x), self.gates(x)
+        ways = [self.ssms[0](signal), self.ssms[1](signal, reverse=True)]
+        if untouched(*self.norms):
+            joined = ops.beside_gates(ways, list(self.norms), gates)
+        else:
+            halves = F.silu(gates).chunk(2, 2)
+            forward, backward = (norm(way).to(gates.dtype) for norm, way in zip(self.norms, ways))
+            joined = torch.cat((forward, halves[0], backward, halves[1]), 2)
+        return ops.gather(self.mlp(joined), inverse_order(order))

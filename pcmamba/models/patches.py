@@ -1,9 +1,9 @@
 """The tokeniser of PointMamba and Point-MAE: cut a cloud into patches and encode each."""
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from pcmamba import ops
-from pcmamba.models.fusable import Linear
+from pcmamba.models.fusable import Fusable, Linear, untouched
 from pcmamba.models.layers import (
     Dense,
     farthest_point_sample,
@@ -19,7 +19,7 @@ def cut_patches(points: Tensor, patches: int, size: int) -> tuple[Tensor, Tensor
     return centres, neighbourhood(centres, points, size)[1]
 
 
-class PatchEncoder(nn.Module):
+class PatchEncoder(Fusable):
     """Offsets -> a feature for each point of each patch; a patch's token is their max."""
 
     def __init__(self, hidden: int, width: int) -> None:
@@ -30,5 +30,22 @@ class PatchEncoder(nn.Module):
         self.last = Linear(4 * hidden, width)
 
     def forward(self, offsets: Tensor) -> Tensor:
+        return self.last(self.hidden(offsets))
+
+    def hidden(self, offsets: Tensor) -> Tensor:
+        """What `last` is applied to."""
         x = self.middle(self.first(offsets))
-        return self.last(on_joined(self.second, max_over_rows(x), x))
+        return on_joined(self.second, max_over_rows(x), x)
+
+    def folds(self, offsets: Tensor) -> bool:
+        """Whether to leave out the points' features, and fold `last` into what reads them."""
+        return ops.fuses(offsets) and untouched(self)
+
+    def max_of_last(self, hidden: Tensor) -> Tensor:
+        best = ops.linear_max(hidden.flatten(0, 1), self.last.weight)
+        return (best + self.last.bias.to(best.dtype)).unflatten(0, hidden.shape[:2])
+
+    def tokens(self, offsets: Tensor) -> Tensor:
+        if self.folds(offsets):
+            return self.max_of_last(self.hidden(offsets))
+        return max_over_rows(self(offsets))

@@ -84,7 +84,7 @@ class PointMae(Backbone):
     def forward(self, points: Tensor) -> Tensor:
         centres, offsets = cut_patches(points, self.settings.patches, self.settings.patch_size)
         x = self.blocks(
-            _led_by(self.class_token, max_over_rows(self.encoder(offsets))),
+            _led_by(self.class_token, self.encoder.tokens(offsets)),
             _led_by(self.class_position, self.position(centres)),
         )
         return torch.cat((x[:, 0], max_over_rows(x[:, 1:])), 1)

@@ -9,29 +9,43 @@ from pcmamba.ops.edges import (
     neighbour_attention,
     neighbour_max,
     neighbour_offsets,
+    weighted_sum,
 )
 from pcmamba.ops.hilbert import hilbert_codes, hilbert_keys, hilbert_order
 from pcmamba.ops.norm import norm_relu
+from pcmamba.ops.operation import fuses
+from pcmamba.ops.patches import linear_max, patch_attention
+from pcmamba.ops.pointwise import beside_gates, gelu, rms_norm
 from pcmamba.ops.products import linear
 from pcmamba.ops.search import farthest_points, nearest_neighbours
 from pcmamba.ops.selective import selective_scan
+from pcmamba.ops.state_space import SsmWeights, ssm
 
 __all__ = [
+    "SsmWeights",
+    "beside_gates",
     "causal_conv",
     "edge_conv",
     "edge_sum",
     "farthest_points",
+    "fuses",
     "gather",
+    "gelu",
     "hilbert_codes",
     "hilbert_keys",
     "hilbert_order",
     "linear",
+    "linear_max",
     "nearest_neighbours",
     "neighbour_attention",
     "neighbour_max",
     "neighbour_offsets",
     "norm_relu",
+    "patch_attention",
+    "rms_norm",
     "selective_scan",
+    "ssm",
     "use_backend",
     "vector_attention",
+    "weighted_sum",
 ]

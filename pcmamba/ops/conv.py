@@ -5,6 +5,8 @@ from torch import Tensor
 
 from pcmamba.ops.operation import Operation, require_shape
 
+KERNEL_WIDTH = 4  # the most that the CPU's kernels take
+
 
 def causal_conv(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """silu(bias + Σ_w weight_w x_{t-width+1+w}).
@@ -14,6 +16,8 @@ def causal_conv(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     require_shape("x", x, None, None, None)
     require_shape("weight", weight, x.shape[2], None)
     require_shape("bias", bias, x.shape[2])
+    if weight.shape[1] > KERNEL_WIDTH and _CONV.backend(x) == "numba":
+        return _definition(x, weight, bias)
     return _CONV(x, weight, bias)
 
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from pcmamba.ops.edges import edge_sum, neighbour_attention
 from pcmamba.ops.norm import norm_arguments, norm_relu, require_rows, update_running
-from pcmamba.ops.operation import Fused, product_dtype, require_shape
+from pcmamba.ops.operation import Fused, fuses, product_dtype, require_shape
 from pcmamba.ops.products import takes_weights
 
 Norms = tuple[nn.BatchNorm1d, nn.BatchNorm1d]
@@ -24,7 +24,7 @@ def edge_conv(
     own: Tensor, other: Tensor, neighbours: Tensor, offsets: Tensor, weight: Tensor, norms: Norms
 ) -> Tensor:
     """max_j relu(norm(weight [relu(norm(own_i + other_j)) ; -offset_ij])), with the two `norms`."""
-    if not _fuses(_CONV, own, offsets, norms, weight):
+    if not _takes(own, offsets, norms, weight):
         edges = norm_relu(edge_sum(own, other, neighbours), norms[0])
         edges = torch.cat((edges, -offsets.to(edges.dtype)), 3)
         return norm_relu(F.linear(edges, weight), norms[1], pool=True)
@@ -49,7 +49,7 @@ def vector_attention(
     """
     to_logits, to_encoding, to_place, mix = weights
     narrow = len(mix)
-    if narrow < 3 or not _fuses(_ATTENTION, own, offsets, norms, *weights):
+    if narrow < 3 or not _takes(own, offsets, norms, *weights):
         place = norm_relu(F.linear(offsets, to_place), norms[0])
         related = norm_relu(edge_sum(own, other, neighbours) + F.linear(place, mix), norms[1])
         with _widened((related, to_logits), (place, to_encoding)) as (logits, encoding):
@@ -65,10 +65,10 @@ def vector_attention(
     return _with_norms(_ATTENTION, tensors, norms, neighbours)
 
 
-def _fuses(operation: Fused, own: Tensor, offsets: Tensor, norms: Norms, *weights: Tensor) -> bool:
+def _takes(own: Tensor, offsets: Tensor, norms: Norms, *weights: Tensor) -> bool:
     # Offsets count as a weight: they must be float32. The kernels give them no gradient.
     return (
-        operation.runs_on(own)
+        fuses(own)
         and takes_weights(own, offsets, *weights, norms[0].weight, norms[1].weight)
         and not offsets.requires_grad
     )

@@ -6,20 +6,32 @@
 import torch
 from torch import Tensor
 
-from pcmamba.ops.operation import Fused, Operation, at_least_float32, require_shape
+from pcmamba.ops.operation import Fused, Operation, at_least_float32, fuses, require_shape
 
 
 def gather(values: Tensor, index: Tensor) -> Tensor:
     """(batch, n, channels), (batch, ...) indices -> (batch, ..., channels)."""
     batch, n, channels = values.shape
+    if values.requires_grad and fuses(values):  # torch's backward pass is the slow part
+        require_shape("index", index.flatten(1), batch, None)
+        return _MIX(values, index.flatten(1)[:, :, None], None)[0].view(*index.shape, channels)
     rows = index.flatten(1) + n * torch.arange(batch, device=index.device)[:, None]
     return values.reshape(-1, channels).index_select(0, rows.flatten()).view(*index.shape, channels)
+
+
+def weighted_sum(values: Tensor, neighbours: Tensor, weights: Tensor) -> Tensor:
+    """Σ_j weights_ij values_j: (batch, queries, channels)."""
+    _require_graph(values, neighbours)
+    require_shape("weights", weights, *neighbours.shape)
+    if fuses(values) and weights.dtype == torch.float32 and not weights.requires_grad:
+        return _MIX(values, neighbours, weights)[0]
+    return (gather(values, neighbours) * weights[..., None].to(values.dtype)).sum(2)
 
 
 def neighbour_offsets(queries: Tensor, points: Tensor, neighbours: Tensor) -> Tensor:
     """points_j - queries_i for each edge: (batch, queries, k, 3)."""
     is_plain = all(x.dtype == torch.float32 and not x.requires_grad for x in (queries, points))
-    if not (is_plain and _OFFSETS.runs_on(points)):
+    if not (is_plain and fuses(points)):
         return gather(points, neighbours) - queries[:, :, None]
     require_shape("points", points, len(neighbours), None, 3)
     require_shape("queries", queries, *neighbours.shape[:2], 3)
@@ -77,6 +89,7 @@ def _per_query(values: Tensor, neighbours: Tensor, dtype: torch.dtype | None = N
     return values.new_empty(*neighbours.shape[:2], values.shape[2], dtype=dtype)
 
 
+_MIX = Fused("mix_rows", "rows")
 _OFFSETS = Fused("neighbour_offsets", "edges")
 _SUM = Operation(
     "edge_sum",

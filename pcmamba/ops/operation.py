@@ -108,15 +108,6 @@ class Fused:
     def __init__(self, name: str, file: str) -> None:
         self.name, self.file = name, file
 
-    @staticmethod
-    def runs_on(first: Tensor) -> bool:
-        return (
-            first.dtype in (torch.float32, torch.bfloat16)
-            and not is_traced(first)
-            and backend_for(first.device, ("numba",)) == "numba"
-            and product_dtype(first) != torch.float16
-        )
-
     def __call__(self, *arguments: Any) -> Sequence[Tensor]:
         forward = _kernel("numba", self.file, self.name)
         if not torch.is_grad_enabled():
@@ -129,6 +120,16 @@ class Fused:
     def _backward(self, grad: Tensor, *given: Any) -> Sequence[Tensor | None]:
         *arguments, kept, _ = given
         return _kernel("numba", self.file, f"{self.name}_backward")(grad, *arguments, *kept)
+
+
+def fuses(first: Tensor) -> bool:
+    """Whether `Fused` operations run on this input, and not their definitions."""
+    return (
+        first.dtype in (torch.float32, torch.bfloat16)
+        and not is_traced(first)
+        and backend_for(first.device, ("numba",)) == "numba"
+        and product_dtype(first) != torch.float16
+    )
 
 
 def is_traced(tensor: Tensor) -> bool:

@@ -59,6 +59,7 @@ class Stepper:
         self.device = device_of(task.network)
         self.bfloat16 = trains_in_bfloat16(settings, self.device)
         self.norms = [m for m in task.network.modules() if isinstance(m, nn.BatchNorm1d)]
+        self.weights = [weight for weight in task.network.parameters() if weight.requires_grad]
         self.forward = task.network
         if distributed.world_size() > 1:
             self.forward = DistributedDataParallel(self.forward)
@@ -74,8 +75,14 @@ class Stepper:
             losses = self.task.losses(self.forward, batch)
         (losses["loss"] * batch.share).backward()
         if clip := self.task.settings.clip:
-            nn.utils.clip_grad_norm_(self.task.network.parameters(), clip, foreach=True)
+            self._clip(clip)
         for group in self.optimizer.param_groups:
             group["lr"] = lr
         self.optimizer.step()
         return {name: loss.detach() * batch.share for name, loss in losses.items()}
+
+    def _clip(self, most: float) -> None:
+        gradients = [weight.grad for weight in self.weights if weight.grad is not None]
+        norm = nn.utils.get_total_norm(gradients, foreach=True)
+        if self.device.type != "cpu" or not norm <= most:  # a GPU is not asked: that would wait
+            nn.utils.clip_grads_with_norm_(self.weights, most, norm, foreach=True)

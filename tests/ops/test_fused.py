@@ -1,6 +1,7 @@
 """The CPU's fused operations against their definitions in float64, at sizes that fill no vector."""
 
 import copy
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -105,3 +106,91 @@ def test_vector_attention(sizes, training):
     }
     assert_matches_float64(call, {name: torch.randn(s) for name, s in shapes.items()}, "cpu", 1e-4)
     assert_same_norms(norms)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("sizes", [(1, 1, 1, 1, 1), (2, 37, 21, 5, 3), (1, 70, 200, 16, 13)])
+def test_ssm(sizes, reverse):
+    batch, length, channels, state, rank = sizes
+    shapes = {
+        "x": (batch, length, channels),
+        "conv_weight": (channels, 4),
+        "conv_bias": (channels,),
+        "x_proj": (rank + 2 * state, channels),
+        "dt_proj": (channels, rank),
+        "A_log": (channels, state),
+        "D": (channels,),
+        "dt_bias": (channels,),
+    } | ({"gate": (batch, length, channels)} if length > 1 else {})
+
+    def call(x, gate=None, **weights):
+        return ops.ssm(x, gate, ops.SsmWeights(**weights), reverse)
+
+    given = {name: torch.randn(shape) / 2 for name, shape in shapes.items()}
+    assert_matches_float64(call, given, "cpu", 1e-4)
+
+
+POINTS = pytest.mark.parametrize("shape", [(1, 1, 2), (2, 9, 21), (3, 201, 48)])
+
+
+@POINTS
+def test_rms_norm(shape):
+    given = {"x": torch.randn(shape), "weight": torch.randn(shape[-1])}
+    assert_matches_float64(lambda x, weight: ops.rms_norm(x, weight, 0.1), given, "cpu")
+
+
+@POINTS
+def test_beside_gates(shape):
+    def call(first, second, weights, gates):
+        norms = [SimpleNamespace(weight=weight, eps=0.1) for weight in weights]
+        return ops.beside_gates([first, second], norms, gates)
+
+    given = {name: torch.randn(shape) for name in ("first", "second")}
+    given |= {"weights": torch.randn(2, shape[2]), "gates": torch.randn(*shape[:2], 2 * shape[2])}
+    assert_matches_float64(call, given, "cpu")
+
+
+def test_gelu():
+    x = torch.cat((torch.linspace(-6, 6, 997), torch.tensor([0.0, -40.0])))
+    assert_matches_float64(ops.gelu, {"x": x.view(27, 37)}, "cpu", 1e-6)
+
+
+@POINTS
+def test_gather_and_weighted_sum(shape):
+    neighbours, weights = torch.randint(shape[1], (shape[0], 7, 3)), torch.rand(shape[0], 7, 3)
+    for call in (
+        lambda values: ops.gather(values, neighbours),
+        lambda values: ops.weighted_sum(values, neighbours, weights.to(values.dtype)),
+    ):
+        assert_matches_float64(call, {"values": torch.randn(shape)}, "cpu")
+
+
+def test_neighbour_offsets():
+    queries, points = torch.randn(2, 5, 3), torch.randn(2, 9, 3)
+    neighbours = torch.randint(9, (2, 5, 4))
+    expected = ops.gather(points, neighbours) - queries[:, :, None]
+    assert torch.equal(ops.neighbour_offsets(queries, points, neighbours), expected)
+    with pytest.raises(IndexError):
+        ops.neighbour_offsets(queries, points, neighbours - 9)
+
+
+# patches, points, channels, outputs or heads
+PATCHES = pytest.mark.parametrize("sizes", [(1, 1, 1, 1), (101, 7, 30, 4), (5, 53, 64, 19)])
+
+
+@PATCHES
+def test_linear_max(sizes):
+    given = {"x": torch.randn(sizes[:3]), "weight": torch.randn(sizes[3], sizes[2])}
+    assert_matches_float64(ops.linear_max, given, "cpu")
+
+
+@PATCHES
+def test_patch_attention(sizes):
+    patches, k, channels, heads = sizes
+    offsets = torch.randn(patches, k, 3)
+    given = {"x": torch.randn(sizes[:3]), "probes": torch.randn(heads, patches, channels + 3) / 3}
+    assert_matches_float64(
+        lambda x, probes: ops.patch_attention(x, offsets.to(x.dtype), probes)[0], given, "cpu"
+    )
+    exact = ops.patch_attention(given["x"].double(), offsets.double(), given["probes"].double())
+    assert_near(ops.patch_attention(given["x"], offsets, given["probes"])[1], exact[1], 1e-5)

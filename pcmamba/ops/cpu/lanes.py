@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import extending, types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
@@ -18,7 +18,8 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 intrinsic: Callable[[Callable], Callable] = extending.intrinsic
 
 _FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
-AVX512, AVX512_BF16 = "+avx512bw" in _FEATURES, "+avx512bf16" in _FEATURES
+AVX512 = "+avx512bw" in _FEATURES
+AVX512_BF16 = "+avx512bf16" in _FEATURES and binding.llvm_version_info[0] >= 16  # its first bfloat
 
 WIDTH = 16
 Lanes = Any  # what annotations call a vector or a mask
@@ -178,6 +179,22 @@ def largest(typing: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def root(typing: Any, vector: Any) -> Any:
+    return _lanes(vector), _on_vectors(
+        lambda builder, vector: _call(builder, f"llvm.sqrt.v{WIDTH}f32", _FLOATS, vector)
+    )
+
+
+@intrinsic
+def compressed(typing: Any, mask: Any, vector: Any) -> Any:
+    """The lanes that the mask picks, moved to the front. It needs AVX-512."""
+    name = f"llvm.x86.avx512.mask.compress.v{WIDTH}f32"
+    return _lanes(mask, vector), _on_vectors(
+        lambda builder, mask, vector: _call(builder, name, _FLOATS, vector, vector, mask)
+    )
+
+
+@intrinsic
 def bits(typing: Any, mask: Any) -> Any:
     """A mask as an integer, lane 0 in the lowest bit."""
     return types.int64(mask), _on_vectors(
@@ -271,6 +288,52 @@ def item(typing: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def totals(typing: Any, table: Any, index: Any) -> Any:
+    """The `total` of each of 16 successive vectors of a float32 table, the first at `index`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        first = _locate(context, builder, signature, values)[0]
+        vectors = [builder.load(builder.gep(first, [_I64(n)]), align=1) for n in range(WIDTH)]
+        even, odd = (_INTS(list(range(start, 2 * WIDTH, 2))) for start in (0, 1))
+        while len(vectors) > 1:
+            vectors = [
+                builder.fadd(builder.shuffle_vector(a, b, even), builder.shuffle_vector(a, b, odd))
+                for a, b in zip(vectors[::2], vectors[1::2])
+            ]
+        return vectors[0]
+
+    return _lanes(table, index), generate
+
+
+@intrinsic
+def floats_at(typing: Any, address: Any, rows: Any, columns: Any) -> Any:
+    """The contiguous float32 matrix at an address, which the caller keeps alive."""
+    matrix = types.Array(types.float32, 2, "C")
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _array_at(context, builder, matrix, builder.inttoptr(values[0], _BYTES), values[1:])
+
+    return matrix(types.int64, types.int64, types.int64), generate
+
+
+def _array_at(
+    context: Any, builder: Any, kind: Any, data: Any, shape: Any, owner: Any = None
+) -> Any:
+    number = context.get_data_type(kind.dtype)
+    strides = [_I64(context.get_abi_sizeof(number))]
+    for size in shape[:0:-1]:
+        strides.insert(0, builder.mul(strides[0], size))
+    array, start = (
+        context.make_array(kind)(context, builder),
+        builder.bitcast(data, number.as_pointer()),
+    )
+    context.populate_array(
+        array, data=start, shape=list(shape), strides=strides, itemsize=strides[-1], meminfo=owner
+    )
+    return array._getvalue()
+
+
+@intrinsic
 def table_like(typing: Any, like: Any, rows: Any, columns: Any) -> Any:
     """(rows, columns, 16) zeros of the type of the array or number `like`, on a cache line.
 
@@ -279,21 +342,12 @@ def table_like(typing: Any, like: Any, rows: Any, columns: Any) -> Any:
     table = types.Array(getattr(like, "dtype", like), 3, "C")
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        number = context.get_data_type(table.dtype)
-        size = _I64(context.get_abi_sizeof(number))
-        vector = builder.mul(size, _I64(WIDTH))
-        row = builder.mul(vector, values[2])
-        total = builder.mul(row, values[1])
-        owner = context.nrt.meminfo_alloc_aligned(builder, total, 64)
+        vector = _I64(table.dtype.bitwidth // 8 * WIDTH)
+        size = builder.mul(builder.mul(values[1], values[2]), vector)
+        owner = context.nrt.meminfo_alloc_aligned(builder, size, 64)
         data = context.nrt.meminfo_data(builder, owner)
-        cgutils.memset(builder, data, total, 0)
-        array = context.make_array(table)(context, builder)
-        shape, strides = [*values[1:], _I64(WIDTH)], [row, vector, size]
-        start = builder.bitcast(data, number.as_pointer())
-        context.populate_array(
-            array, data=start, shape=shape, strides=strides, itemsize=size, meminfo=owner
-        )
-        return array._getvalue()
+        cgutils.memset(builder, data, size, 0)
+        return _array_at(context, builder, table, data, [*values[1:], _I64(WIDTH)], owner)
 
     return table(like, types.int64, types.int64), generate
 

@@ -18,17 +18,14 @@ SLAB = 12  # vectors of outputs whose weights' gradient is one task
 # An empty array of the numbers that a product's operands are rounded to.
 NUMBERS = {torch.float32: np.empty(0, np.float32), torch.bfloat16: np.empty(0, np.uint16)}
 WORDS = {torch.float32: np.float32, torch.bfloat16: np.uint32}
-_NOTHING = np.empty((0, 0), np.float32)
 _NO_BIAS = np.empty(0, np.float32)
 
 
-def linear(
-    x: Tensor, weight: Tensor, bias: Tensor | None, beside: Tensor | None, dtype: torch.dtype
-) -> tuple[Tensor]:
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> tuple[Tensor]:
     y = torch.empty(*x.shape[:-1], len(weight), dtype=dtype)
     packed = pack_transposed(as_array(weight), dtype)
     shift = _NO_BIAS if bias is None else bias
-    _product(rows_of(x), _beside(beside), packed, shift, NUMBERS[dtype], rows_of(y))
+    _product(rows_of(x), packed, shift, False, NUMBERS[dtype], rows_of(y))
     return (y,)
 
 
@@ -37,17 +34,16 @@ def linear_backward(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None,
-    beside: Tensor | None,
     dtype: torch.dtype,
 ) -> list[Tensor | None]:
     grad_rows, grad_x, grad_weight, grad_bias = rows_of(grad), None, None, None
     if x.requires_grad:
         grad_x = torch.empty(x.shape, dtype=x.dtype)
         packed = pack(as_array(weight)[:, : x.shape[-1]], dtype)
-        _product(grad_rows, _NOTHING, packed, _NO_BIAS, NUMBERS[dtype], rows_of(grad_x))
+        product(grad_rows, packed, dtype, rows_of(grad_x))
     if weight.requires_grad or bias is not None:
-        grad_weight, grad_bias = weight_gradient(grad_rows, rows_of(x), _beside(beside), dtype)
-    given = (x, grad_x), (weight, grad_weight), (bias, grad_bias), (beside, None)
+        grad_weight, grad_bias = weight_gradient(grad_rows, rows_of(x), dtype)
+    given = (x, grad_x), (weight, grad_weight), (bias, grad_bias)
     return [gradient for argument, gradient in given if argument is not None]
 
 
@@ -55,8 +51,11 @@ def rows_of(x: Tensor) -> ndarray:
     return as_array(x).reshape(-1, x.shape[-1])
 
 
-def _beside(columns: Tensor | None) -> ndarray:
-    return _NOTHING if columns is None else rows_of(columns)
+def product(
+    x: ndarray, packed: ndarray, dtype: torch.dtype, y: ndarray, onto: bool = False
+) -> None:
+    """y = x @ packed; with `onto`, that is added to y."""
+    _product(x, packed, _NO_BIAS, onto, NUMBERS[dtype], y)
 
 
 def pack(matrix: ndarray, dtype: torch.dtype) -> ndarray:
@@ -76,17 +75,15 @@ def pack_transposed(matrix: ndarray, dtype: torch.dtype) -> ndarray:
     return packed[:, :steps]
 
 
-def weight_gradient(
-    grad: ndarray, x: ndarray, beside: ndarray, dtype: torch.dtype
-) -> tuple[Tensor, Tensor]:
-    """gradᵀ [x ; beside], and the sum of grad's rows."""
-    (rows, outputs), inputs = grad.shape, x.shape[1] + beside.shape[1]
+def weight_gradient(grad: ndarray, x: ndarray, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """gradᵀ x, and the sum of grad's rows."""
+    (rows, outputs), inputs = grad.shape, x.shape[1]
     # The parts depend on the shapes alone, so the sums do not depend on the thread count.
     parts = max(1, min(rows // 1024, 16 // -(-outputs // (SLAB * WIDTH))))
     sums = aligned((parts * outputs, -(-inputs // WIDTH), WIDTH), np.float32)
     sums = sums.reshape(parts, outputs, -1, WIDTH)
     bias_sums = np.zeros((parts, outputs), np.float32)
-    _weight_sums(grad, x, beside, NUMBERS[dtype], np.empty(0, WORDS[dtype]), sums, bias_sums)
+    _weight_sums(grad, x, NUMBERS[dtype], np.empty(0, WORDS[dtype]), sums, bias_sums)
     return summed(sums, inputs), torch.from_numpy(bias_sums.sum(0))
 
 
@@ -125,26 +122,24 @@ def _pack_transposed(matrix: ndarray, numbers: ndarray, packed: ndarray) -> None
 
 @Kernel
 def _product(
-    x: ndarray, beside: ndarray, packed: ndarray, bias: ndarray, numbers: ndarray, y: ndarray
+    x: ndarray, packed: ndarray, bias: ndarray, onto: bool, numbers: ndarray, y: ndarray
 ) -> None:
-    """y = [x ; beside] @ packed + bias. `beside` has up to 16 columns; an empty bias reads as 0."""
+    """y = x @ packed + bias. An empty bias reads as 0."""
     vectors = ceil_div(x.shape[1], WIDTH)
     for task in prange(ceil_div(len(x), TASK)):
-        rows, sums = table_like(numbers, BLOCK, vectors + 1), scratch(BLOCK, len(packed))
+        rows, sums = table_like(numbers, BLOCK, vectors), scratch(BLOCK, len(packed))
         for first in range(signed(task) * TASK, min(signed(task) * TASK + TASK, len(x)), BLOCK):
             count = min(BLOCK, len(x) - first)
             for v in range(vectors):
                 for row in range(count):
                     store(rows, (row, v), load(x, (first + row, v * WIDTH)))
                     prefetch(x, (first + row + BLOCK, v * WIDTH))
-            if len(beside):
-                for row in range(count):
-                    store(rows, (row, vectors), load(beside, (first + row, 0)))
             multiply(rows, packed, sums, count)
             for v in range(len(packed)):
                 shift = load(bias, (v * WIDTH,))
                 for row in range(count):
-                    store(y, (first + row, v * WIDTH), load(sums, (row, v)) + shift)
+                    at = first + row, v * WIDTH
+                    store(y, at, load(sums, (row, v)) + (load(y, at) if onto else shift))
                     prefetch(y, (first + row + BLOCK, v * WIDTH))
 
 
@@ -152,7 +147,6 @@ def _product(
 def _weight_sums(
     grad: ndarray,
     x: ndarray,
-    beside: ndarray,
     numbers: ndarray,
     words: ndarray,
     sums: ndarray,
@@ -175,8 +169,6 @@ def _weight_sums(
                 add_to(bias_sums, (part, c), pack_rows(grad, first, count, c, left, v))
             for v in range(ceil_div(x.shape[1], WIDTH)):
                 pack_rows(x, first, count, v * WIDTH, right, v)
-            if len(beside):
-                pack_rows(beside, first, count, 0, right, vectors - 1)
             add_outer(left, right, own, steps_for(count, numbers))
 
 

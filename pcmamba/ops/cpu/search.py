@@ -9,6 +9,7 @@ from pcmamba.ops.cpu.blocks import POINTS, VECTORS, cut_into_blocks, to_boxes, t
 from pcmamba.ops.cpu.functions import ceil_div, scratch, signed
 from pcmamba.ops.cpu.kernel import Kernel, inlined
 from pcmamba.ops.cpu.lanes import (
+    AVX512,
     WIDTH,
     bits,
     count_bits,
@@ -23,6 +24,7 @@ from pcmamba.ops.cpu.lanes import (
     store,
     where,
 )
+from pcmamba.ops.cpu.nearest_few import MOST_NEIGHBOURS, MOST_POINTS, nearest_few
 
 QUERIES = 64  # to a task
 MANY_TIES = 256  # past this many spare candidates, ranking them all costs more than it saves
@@ -35,7 +37,10 @@ def farthest_points(points: Tensor, count: int, chosen: Tensor) -> None:
 
 
 def nearest_neighbours(queries: Tensor, points: Tensor, k: int, found: Tensor) -> None:
-    _nearest(queries, points.shape[1], *cut_into_blocks(points), found)
+    if AVX512 and points.shape[1] <= MOST_POINTS and k <= MOST_NEIGHBOURS:
+        nearest_few(queries, points, found)
+    else:
+        _nearest(queries, points.shape[1], *cut_into_blocks(points), found)
 
 
 @Kernel

@@ -4,6 +4,7 @@ Within a chunk each state index runs through time on its own, so its state stays
 and the chunk's steps stay in the first-level cache.
 """
 
+import numpy as np
 import torch
 from numba import prange
 from numpy import ndarray
@@ -22,30 +23,49 @@ from pcmamba.ops.cpu.functions import (
     split_exponent,
 )
 from pcmamba.ops.cpu.kernel import Kernel, inlined
-from pcmamba.ops.cpu.lanes import WIDTH, Lanes, fma, item, load, prefetch, splat, store, total
+from pcmamba.ops.cpu.lanes import WIDTH, Lanes, fma, item, load, prefetch, splat, store, totals
 from pcmamba.ops.selective import CHUNK
 
-BLOCK = 128  # channels to a task
+Array = Tensor | ndarray
+BLOCK = 192  # channels to a task
 STEP, PUSH, Y, GRAD_Y, GRAD_PUSH, GRAD_STEP, DECAY, PREVIOUS = range(8)  # rows of scratch
 
 
 def selective_scan(*given: Tensor) -> None:
     *arguments, y, checkpoints = given
-    _forward(*_operands(*arguments), y, checkpoints)
+    scan(*_operands(*arguments), y, checkpoints)
 
 
 def selective_scan_backward(grad: Tensor, *given: Tensor) -> None:
-    x, _, A, B, *_ = arguments = given[:8]
     checkpoints, grad_x, grad_dt, grad_A, grad_B, grad_C, grad_D, grad_bias, *grad_gate = given[8:]
-    # Each task sums into a slot of its own, so the result does not depend on the thread count.
-    per_cloud = torch.zeros(len(x), A.shape[1] + 2, len(A))  # A's rows, D, dt_bias
-    per_block = torch.empty(-(-len(A) // BLOCK), 2, *B.shape)  # B, C
-    grads = grad_x, grad_dt, grad_gate[0] if grad_gate else grad_x, per_cloud, per_block
-    _backward(*_operands(*arguments), checkpoints, grad, *grads)
-    over_clouds = per_cloud.sum(0)
-    sums = over_clouds[:-2].T, *over_clouds[-2:], *per_block.sum(0)
-    for gradient, value in zip((grad_A, grad_D, grad_bias, grad_B, grad_C), sums):
+    grad_BC = torch.empty(*grad_B.shape[:2], 2 * grad_B.shape[2], dtype=torch.float32)
+    gradients = grad_x, grad_dt, grad_gate[0] if grad_gate else None, grad_BC.numpy()
+    sums = torch.from_numpy(scan_backward(_operands(*given[:8]), checkpoints, grad, *gradients))
+    values = sums[:-2].T, *sums[-2:], *grad_BC.chunk(2, 2)
+    for gradient, value in zip((grad_A, grad_D, grad_bias, grad_B, grad_C), values):
         gradient.copy_(value)
+
+
+def scan_backward(
+    operands: tuple,
+    checkpoints: Array,
+    grad: Array,
+    grad_x: Array,
+    grad_dt: Array,
+    grad_gate: Array | None,
+    grad_BC: ndarray,
+) -> ndarray:
+    """Fills the gradients of the sequences. Returns those of Aᵀ, D and dt_bias, row after row."""
+    states, channels = operands[2].shape
+    # Each task sums into a slot of its own, so the result does not depend on the thread count.
+    per_cloud = np.zeros((len(grad), states + 2, channels), np.float32)
+    blocks = -(-channels // BLOCK)
+    per_block = grad_BC[None] if blocks == 1 else np.empty((blocks, *grad_BC.shape), np.float32)
+    gradients = grad_x, grad_dt, grad_x if grad_gate is None else grad_gate, per_cloud, per_block
+    _backward(*operands, checkpoints, grad, *gradients)
+    if blocks > 1:
+        grad_BC[:] = per_block.sum(0)
+    return per_cloud.sum(0)
 
 
 def _operands(*arguments: Tensor) -> tuple[Tensor | bool, ...]:
@@ -66,7 +86,7 @@ def _next_decay(upcoming: tuple, exponent: Lanes) -> tuple:
 
 
 @Kernel
-def _forward(
+def scan(
     x: ndarray,
     dt: ndarray,
     A: ndarray,
@@ -142,7 +162,7 @@ def _backward(
         first = block * BLOCK
         work = scratch(8, CHUNK + 2)
         carried = scratch(BLOCK // WIDTH, states)  # the state's gradient, from the chunk after
-        sums_B, sums_C = scratch(states, CHUNK), scratch(states, CHUNK)
+        sums = scratch(CHUNK, ceil_div(2 * states, WIDTH) * WIDTH + 1)  # for B's states, then C's
         for chunk in range(ceil_div(length, CHUNK) - 1, -1, -1):
             start = chunk * CHUNK
             steps = min(CHUNK, length - start)
@@ -180,14 +200,17 @@ def _backward(
                         store(work, (DECAY, t), decay)
                         store(work, (PREVIOUS, t), h)
                         h = fma(decay, h, load(work, (PUSH, t)) * item(B, (b, start + t, n)))
-                        store(work, (Y, t), fma(h, item(C, (b, start + t, n)), load(work, (Y, t))))
-                        store(sums_C, (n, t), fma(h, load(work, (GRAD_Y, t)), load(sums_C, (n, t))))
+                        if gated:
+                            C_t = item(C, (b, start + t, n))
+                            store(work, (Y, t), fma(h, C_t, load(work, (Y, t))))
+                        of_C = t, states + n
+                        store(sums, of_C, fma(h, load(work, (GRAD_Y, t)), load(sums, of_C)))
                     grad_h, grad_a = load(carried, (tile, n)), splat(0.0)
                     for t in range(steps - 1, -1, -1):
                         B_t, C_t = item(B, (b, start + t, n)), item(C, (b, start + t, n))
                         grad_h = fma(load(work, (GRAD_Y, t)), C_t, grad_h)
                         push = load(work, (PUSH, t))
-                        store(sums_B, (n, t), fma(grad_h, push, load(sums_B, (n, t))))
+                        store(sums, (t, n), fma(grad_h, push, load(sums, (t, n))))
                         store(work, (GRAD_PUSH, t), fma(grad_h, B_t, load(work, (GRAD_PUSH, t))))
                         grad_h *= load(work, (DECAY, t))
                         grad_log = grad_h * load(work, (PREVIOUS, t))  # of the decay's logarithm
@@ -215,9 +238,8 @@ def _backward(
                 store(per_cloud, (b, states, c), grad_skip)
                 store(per_cloud, (b, states + 1, c), grad_bias)
 
-            for n in range(states):
-                for t in range(steps):
-                    per_block[block, 0, b, start + t, n] = total(load(sums_B, (n, t)))
-                    per_block[block, 1, b, start + t, n] = total(load(sums_C, (n, t)))
-                    store(sums_B, (n, t), splat(0.0))
-                    store(sums_C, (n, t), splat(0.0))
+            for t in range(steps):
+                for n in range(0, 2 * states, WIDTH):
+                    store(per_block, (block, b, start + t, n), totals(sums, (t, n)))
+                for n in range(2 * states):
+                    store(sums, (t, n), splat(0.0))

@@ -1,0 +1,183 @@
+"""RMS normalisation and activations, each in one pass that also changes the precision."""
+
+import numpy as np
+import torch
+from numba import prange
+from numpy import ndarray
+from torch import Tensor
+
+from pcmamba.ops.cpu.functions import (
+    LOG2_E,
+    add_to,
+    ceil_div,
+    exp2,
+    scratch,
+    sigmoid,
+    signed,
+    silu_slope,
+)
+from pcmamba.ops.cpu.kernel import Kernel, inlined
+from pcmamba.ops.cpu.lanes import (
+    WIDTH,
+    Lanes,
+    fma,
+    greater,
+    item,
+    load,
+    prefetch,
+    root,
+    splat,
+    store,
+    totals,
+    where,
+)
+from pcmamba.ops.cpu.linear import rows_of
+
+ROWS = 512  # to a partial sum
+
+
+def rms_norm(x: Tensor, weight: Tensor, eps: float, dtype: torch.dtype) -> tuple[Tensor]:
+    y = torch.empty(x.shape, dtype=dtype)
+    _rms_norm(rows_of(x), weight, eps, rows_of(y))
+    return (y,)
+
+
+def rms_norm_backward(
+    grad: Tensor, x: Tensor, weight: Tensor, eps: float, _: torch.dtype
+) -> tuple[Tensor, Tensor]:
+    return _rms_gradients(rows_of(grad), x, weight, eps)
+
+
+def beside_gates(gates: Tensor, *given: Tensor) -> tuple[Tensor]:
+    joined = gates.new_empty(*gates.shape[:-1], 2 * gates.shape[-1])
+    columns, halves = _in_parts(joined, 4), _in_parts(gates, 2)
+    for way in range(2):
+        x, weight, eps = given[3 * way : 3 * way + 3]
+        _rms_norm(rows_of(x), weight, eps, columns[2 * way])
+        _activate(halves[way], False, columns[2 * way + 1])
+    return (joined,)
+
+
+def beside_gates_backward(grad: Tensor, gates: Tensor, *given: Tensor) -> list[Tensor]:
+    gradients = [gates.new_empty(gates.shape)]
+    columns, halves, grad_halves = (
+        _in_parts(grad, 4),
+        _in_parts(gates, 2),
+        _in_parts(gradients[0], 2),
+    )
+    for way in range(2):
+        gradients += _rms_gradients(columns[2 * way], *given[3 * way : 3 * way + 3])
+        _activate_backward(columns[2 * way + 1], halves[way], False, grad_halves[way])
+    return gradients
+
+
+def gelu(x: Tensor) -> tuple[Tensor]:
+    y = x.new_empty(x.shape)
+    _activate(rows_of(x), True, rows_of(y))
+    return (y,)
+
+
+def gelu_backward(grad: Tensor, x: Tensor) -> tuple[Tensor]:
+    grad_x = x.new_empty(x.shape)
+    _activate_backward(rows_of(grad), rows_of(x), True, rows_of(grad_x))
+    return (grad_x,)
+
+
+def _in_parts(x: Tensor, parts: int) -> ndarray:
+    return rows_of(x).reshape(-1, parts, x.shape[-1] // parts).swapaxes(0, 1)
+
+
+def _rms_gradients(grad: ndarray, x: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
+    grad_x, sums = x.new_empty(x.shape), np.zeros((-(-len(grad) // ROWS), len(weight)), np.float32)
+    _rms_norm_backward(grad, rows_of(x), weight, eps, rows_of(grad_x), sums)
+    return grad_x, torch.from_numpy(sums.sum(0))
+
+
+@inlined
+def _inverse_rms(x: ndarray, first: int, count: int, eps: float, work: ndarray) -> None:
+    """Of up to 16 rows, into the lanes of work[1, 0]."""
+    for row in range(count):
+        squares = splat(0.0)
+        for c in range(0, x.shape[1], WIDTH):
+            value = load(x, (first + row, c))
+            squares = fma(value, value, squares)
+            prefetch(x, (first + row + 2 * WIDTH, c))
+        store(work, (0, row), squares)
+    store(work, (1, 0), 1.0 / root(totals(work, (0, 0)) / x.shape[1] + eps))
+
+
+@Kernel
+def _rms_norm(x: ndarray, weight: ndarray, eps: float, y: ndarray) -> None:
+    for part in prange(ceil_div(len(x), ROWS)):
+        work, start = scratch(2, WIDTH), signed(part) * ROWS
+        for first in range(start, min(start + ROWS, len(x)), WIDTH):
+            count = min(WIDTH, len(x) - first)
+            _inverse_rms(x, first, count, eps, work)
+            for c in range(0, x.shape[1], WIDTH):
+                gain = load(weight, (c,))
+                for row in range(count):
+                    normal = load(x, (first + row, c)) * item(work, (1, 0, row))
+                    store(y, (first + row, c), normal * gain)
+                    prefetch(y, (first + row + 2 * WIDTH, c))
+
+
+@Kernel
+def _rms_norm_backward(
+    grad: ndarray, x: ndarray, weight: ndarray, eps: float, grad_x: ndarray, sums: ndarray
+) -> None:
+    for part in prange(len(sums)):
+        work, start = scratch(2, WIDTH), signed(part) * ROWS
+        for first in range(start, min(start + ROWS, len(x)), WIDTH):
+            count = min(WIDTH, len(x) - first)
+            _inverse_rms(x, first, count, eps, work)
+            for row in range(count):
+                along = splat(0.0)
+                for c in range(0, x.shape[1], WIDTH):
+                    at = first + row, c
+                    along = fma(load(grad, at) * load(weight, (c,)), load(x, at), along)
+                    prefetch(grad, (first + row + 2 * WIDTH, c))
+                store(work, (0, row), along)
+            store(work, (1, 1), totals(work, (0, 0)) * load(work, (1, 0)) / x.shape[1])
+            for c in range(0, x.shape[1], WIDTH):
+                gain, summed = load(weight, (c,)), splat(0.0)
+                for row in range(count):
+                    at, inverse = (first + row, c), item(work, (1, 0, row))
+                    normal, passed = load(x, at) * inverse, load(grad, at)
+                    summed = fma(passed, normal, summed)
+                    store(grad_x, at, (passed * gain - normal * item(work, (1, 1, row))) * inverse)
+                    prefetch(grad_x, (first + row + 2 * WIDTH, c))
+                add_to(sums, (part, c), summed)
+
+
+@inlined
+def _normal_distribution(x: Lanes) -> tuple[Lanes, Lanes]:
+    """Its integral, within 2e-7 (Abramowitz and Stegun, 26.2.17), and its density."""
+    density = exp2(x * x * (-LOG2_E / 2)) * 0.3989422804
+    t = 1.0 / fma(greater(0.0 - x, x), 0.2316419, 1.0)
+    series = fma(fma(fma(1.330274429, t, -1.821255978), t, 1.781477937), t, -0.356563782)
+    tail = density * t * fma(series, t, 0.319381530)
+    return where(x > 0.0, 1.0 - tail, tail), density
+
+
+@Kernel
+def _activate(x: ndarray, is_gelu: bool, y: ndarray) -> None:
+    """GELU or SiLU."""
+    for row in prange(len(x)):
+        for c in range(0, x.shape[1], WIDTH):
+            value = load(x, (row, c))
+            store(
+                y, (row, c), value * (_normal_distribution(value)[0] if is_gelu else sigmoid(value))
+            )
+
+
+@Kernel
+def _activate_backward(grad: ndarray, x: ndarray, is_gelu: bool, grad_x: ndarray) -> None:
+    for row in prange(len(x)):
+        for c in range(0, x.shape[1], WIDTH):
+            value = load(x, (row, c))
+            if is_gelu:
+                integral, density = _normal_distribution(value)
+                slope = fma(value, density, integral)
+            else:
+                slope = silu_slope(value, sigmoid(value))
+            store(grad_x, (row, c), load(grad, (row, c)) * slope)

@@ -1,0 +1,40 @@
+"""A whole selective state space layer: convolution, projections and scan."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from pcmamba.ops.conv import KERNEL_WIDTH, causal_conv
+from pcmamba.ops.operation import Fused, fuses, product_dtype, require_shape
+from pcmamba.ops.products import linear, takes_weights
+from pcmamba.ops.selective import selective_scan
+
+_SSM = Fused("ssm", "state_space")
+
+
+class SsmWeights(NamedTuple):
+    conv_weight: Tensor  # (channels, width)
+    conv_bias: Tensor
+    x_proj: Tensor  # (rank + 2 * state, channels)
+    dt_proj: Tensor  # (channels, rank)
+    A_log: Tensor  # (channels, state)
+    D: Tensor
+    dt_bias: Tensor
+
+
+def ssm(x: Tensor, gate: Tensor | None, weights: SsmWeights, reverse: bool = False) -> Tensor:
+    """x, gate and the result: (batch, length, channels). `reverse` runs from the last step back."""
+    conv_weight, conv_bias, x_proj, dt_proj, A_log, D, dt_bias = weights
+    rank, state = dt_proj.shape[1], A_log.shape[1]
+    if fuses(x) and takes_weights(x, *weights) and conv_weight.shape[1] <= KERNEL_WIDTH:
+        require_shape("x", x, None, None, channels := len(D))
+        require_shape("gate", gate, *x.shape)
+        require_shape("x_proj", x_proj, rank + 2 * state, channels)
+        if any(len(weight) != channels for weight in weights if weight is not x_proj):
+            raise ValueError(f"every weight must be for the {channels} channels")
+        return _SSM(x, gate, *weights, reverse, product_dtype(x))[0]
+    if reverse:
+        return ssm(x.flip(1), None if gate is None else gate.flip(1), weights).flip(1)
+    x = causal_conv(x, conv_weight, conv_bias)
+    dt, B, C = linear(x, x_proj).split((rank, state, state), 2)
+    return selective_scan(x, linear(dt, dt_proj), -A_log.exp(), B, C, D, gate, dt_bias)
