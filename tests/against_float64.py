@@ -27,3 +27,12 @@ def assert_matches_float64(function, inputs, device, tolerance=2e-5, exact=None)
     expected.backward(grad.double())
     for name in real:
         assert_near(ours[name].grad, wide[name].grad, tolerance, f"gradient of {name}")
+
+
+def with_sharp_attention(network):
+    """Untrained, LMGA is so even that rounding decides the patches' priority, and their order."""
+    with torch.no_grad():
+        for name, weight in network.named_parameters():
+            if name.endswith(("query_weight", "key_weight")):
+                weight *= 20
+    return network

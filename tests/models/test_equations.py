@@ -1,13 +1,16 @@
 """Each rearranged layer against its paper's equations, written out edge by edge in float64."""
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from against_float64 import assert_near
 from torch.testing import assert_close
 
 from pcmamba import ops
 from pcmamba.models.layers import interpolate, neighbourhood
 from pcmamba.models.lmga import Lmga
+from pcmamba.models.mamba import MambaBlock
 from pcmamba.models.mlgtm_stage import LocalEncoding, TwoWayMamba, VectorAttention
 from pcmamba.models.patches import PatchEncoder
 
@@ -46,6 +49,59 @@ def test_lmga_is_equations_4_and_5():
     refined, attention = lmga(tokens, features, offsets)
     assert_close(refined, lmga.norm(tokens + torch.cat(outputs, 2)))
     assert_close(attention, torch.stack(weights).mean(0).float())
+
+
+def test_lmga_with_the_last_layer_folded_in():
+    lmga, last = Lmga(12, 3).double(), torch.nn.Linear(5, 12).double()
+    hidden, offsets = randn(2, 5, 7, 5), randn(2, 5, 7, 3)
+    tokens = last(hidden).amax(2)
+    assert_close(lmga.folded(tokens, hidden, last, offsets), lmga(tokens, last(hidden), offsets))
+
+
+def mamba_block_by_hand(weights, x):
+    """Algorithm 2 and figure 3 of Gu and Dao, one channel and step at a time, in numpy alone."""
+
+    def silu(value):
+        return value / (1 + np.exp(-value))
+
+    normal = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5)
+    normal = normal * weights["norm.weight"] + weights["norm.bias"]
+    signal, gate = np.split(normal @ weights["in_proj.weight"].T, 2, 1)
+    (length, channels), state = signal.shape, weights["ssm.A_log"].shape[1]
+    u, y = np.empty_like(signal), np.empty_like(signal)
+    for c in range(channels):
+        convolved = np.convolve(signal[:, c], weights["ssm.conv_weight"][c, ::-1])[:length]
+        u[:, c] = silu(convolved + weights["ssm.conv_bias"][c])
+    low_rank, B, C = np.split(u @ weights["ssm.x_proj.weight"].T, [-2 * state, -state], 1)
+    step = np.log1p(np.exp(low_rank @ weights["ssm.dt_proj.weight"].T + weights["ssm.dt_bias"]))
+    for c in range(channels):
+        A, h = -np.exp(weights["ssm.A_log"][c]), np.zeros(state)
+        for t in range(length):
+            h = np.exp(step[t, c] * A) * h + step[t, c] * B[t] * u[t, c]
+            y[t, c] = C[t] @ h + weights["ssm.D"][c] * u[t, c]
+    return (y * silu(gate)) @ weights["out_proj.weight"].T
+
+
+@pytest.mark.parametrize("backend", ["reference", "numba"])
+def test_mamba_block_and_its_gradients_against_an_independent_reference(backend):
+    block, x, probe = MambaBlock(20, 2, 5), torch.randn(1, 40, 20), randn(40, 20).numpy()
+    with torch.no_grad():
+        for weight in block.parameters():
+            weight += 0.2 * torch.randn_like(weight)
+    weights = {name: weight.double().numpy() for name, weight in block.state_dict().items()}
+
+    def by_hand(**changes):
+        return mamba_block_by_hand(weights | changes, x[0].double().numpy())
+
+    with ops.use_backend(backend):
+        y = block(x)[0]
+    assert_near(y, torch.from_numpy(by_hand()), 1e-5)
+    y.backward(torch.from_numpy(probe).float())
+    for name, weight in block.named_parameters():  # central differences in a random direction
+        direction = randn(*weight.shape).numpy()
+        ahead, behind = (by_hand(**{name: weights[name] + h * direction}) for h in (1e-6, -1e-6))
+        expected = ((ahead - behind) * probe).sum() / 2e-6
+        assert (weight.grad.numpy() * direction).sum() == pytest.approx(expected, rel=1e-3), name
 
 
 def graph(points=9, k=4):

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from against_float64 import assert_near
+from against_float64 import assert_near, with_sharp_attention
 
 import pcmamba
 from pcmamba import ops
@@ -62,7 +62,7 @@ def test_every_weight_learns_and_batch_mates_change_nothing(name, changes):
 @pytest.mark.parametrize("name", SMALL)
 def test_kernels_give_the_gradients_of_the_definitions(name):
     network, clouds = pcmamba.create_model(name, 5).eval(), torch.randn(2, 300, 3) / 3
-    learning = [p for p in network.parameters() if p.requires_grad]
+    learning = [p for p in with_sharp_attention(network).parameters() if p.requires_grad]
     gradients = []
     for backend in ("numba", "reference"):
         with ops.use_backend(backend):

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from against_float64 import assert_near
+from against_float64 import assert_near, with_sharp_attention
 from torch import nn
 
 import pcmamba
@@ -44,7 +44,7 @@ def build(name, clouds=4):
         output = network(points, *more)
         return output[1][0].predicted if task == "reconstruction" else output
 
-    return network, run
+    return with_sharp_attention(network), run
 
 
 def callable_modules(network):
