@@ -40,7 +40,7 @@ def _reason(result: Result, calibration: Calibration | None) -> str | None:
         return None
     if result.verdict == "unfamiliar":
         return "its shape is unlike those that the model learnt from"
-    if calibration.verdict(1.0, calibration.familiar_from) != "confident":
+    if calibration.confident_from is None:
         return "the model was too often wrong in validation to be confident of anything"
     (first, _), (second, _) = result.ranking[:2]
     return f"could be {second} as well as {first}"

@@ -27,7 +27,7 @@ from pcmamba.scans.strays import far_points
 from pcmamba.storage import atomic_write
 
 SHEET_START = b"<!DOCTYPE html>\n<!-- pcm classify -->"
-PICTURE_POINTS = 6000
+PICTURE_POINTS = 5000
 FRONT, BACK, ABOVE = (25.0, 20.0), (205.0, 20.0), (10.0, 80.0)
 STONE = (175, 175, 172)
 CLASSES_SHOWN = 5
@@ -60,7 +60,7 @@ def _draw_labelled(points: np.ndarray) -> bytes:
 def _encoded(picture: np.ndarray) -> bytes:
     from PIL import Image
 
-    Image.fromarray(picture).save(data := io.BytesIO(), "webp", quality=80, method=0)
+    Image.fromarray(picture).save(data := io.BytesIO(), "jpeg", quality=80)
     return data.getvalue()
 
 
@@ -114,4 +114,4 @@ def write_sheet(
 
 
 def _inline(picture: bytes) -> str:
-    return f"data:image/webp;base64,{base64.b64encode(picture).decode()}"
+    return f"data:image/jpeg;base64,{base64.b64encode(picture).decode()}"
