@@ -38,8 +38,9 @@ def fog(survey: Survey) -> np.ndarray:
         return suspects
 
     surface, floating = survey.points[~suspects], survey.points[suspects]
-    away = lengths(floating - surface[nearest_in(surface, floating)[:, 0]])
-    diagonal = lengths(np.ptp(surface, axis=0))
-    if np.mean(away > min(FAR * diagonal, 2 * SPARSE * on_surface)) < 0.3:
+    nearest = nearest_in(surface, floating)[:, 0]
+    far = min(FAR * lengths(np.ptp(surface, axis=0)), 2 * SPARSE * on_surface)
+    beside = survey.usual_reach[~suspects][nearest]  # a sparse surface has wide gaps of its own
+    if np.mean(lengths(floating - surface[nearest]) > np.maximum(far, beside)) < 0.3:
         return np.zeros_like(suspects)
     return suspects | hovering

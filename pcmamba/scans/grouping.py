@@ -165,7 +165,7 @@ def _attach_crumbs(
     placed = np.flatnonzero(numbers != STRAY)
     nearest = placed[nearest_in(survey.points[placed], survey.points[crumbs])[:, 0]]
     distances = lengths(survey.points[nearest] - survey.points[crumbs])
-    limit = 1.5 * survey.usual_reach[nearest]
+    limit = 2.5 * survey.usual_reach[nearest]
     if not on_support:
         limit = np.maximum(limit, 0.25 * pieces[0].sides[0])
     numbers[crumbs] = np.where(distances < limit, numbers[nearest], STRAY)

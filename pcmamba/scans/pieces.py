@@ -21,6 +21,8 @@ from pcmamba.scans.survey import Survey
 
 GLANCE = 2048  # points that show whether a scan is one clean piece
 CLOSE_LOOK = 16_384, 150_000  # the least and the most points for a scan that is not
+FACETED = 200  # in a mesh of fewer faces, a plane is just a facet
+COPIES = 8  # of the origin; fewer may be true points
 SUPPORTS = 3  # a turntable may stand on a table
 AT_ONCE = 1 << 16  # points; keeps the arithmetic on a huge scan in the processor's cache
 CELLS = 1 << 24  # of the grid that stands for a huge scan
@@ -45,7 +47,7 @@ def find_pieces(scan: Scan) -> Scene:
 
 def _find_pieces(scan: Scan) -> Scene | None:
     removed = []
-    if not is_mesh(scan) and (at_origin := _at_origin(scan.vertices)).sum() >= 8:
+    if not is_mesh(scan) and (at_origin := _at_origin(scan.vertices)).sum() >= COPIES:
         scan = _part(scan, ~at_origin)
         removed.append("points at the origin")
     if not is_mesh(scan) and len(scan.vertices) < 2 * LEAST_POINTS:
@@ -76,13 +78,14 @@ def _find_pieces(scan: Scan) -> Scene | None:
         removed.append("scale bar")
     if (owners == STRAY).any():
         removed.append("stray points")
+    removed = list(dict.fromkeys(removed))
     if not owners.any():
         return Scene([Piece(scan)], removed)
     if survey.is_mesh:
         owners = owners[scan.faces].min(1)
     masks = (owners == number for number in range(numbers.max() + 1))
     pieces = [Piece(_part(scan, mask)) for mask in masks if mask.any()]
-    return Scene(pieces, list(dict.fromkeys(removed))) if pieces else None
+    return Scene(pieces, removed) if pieces else None
 
 
 def _at_origin(vertices: np.ndarray) -> np.ndarray:
@@ -93,17 +96,16 @@ def _at_origin(vertices: np.ndarray) -> np.ndarray:
 
 
 def _is_clean(glance: Survey) -> bool:
-    if not (glance.is_mesh and _is_one_patch(glance)) and not _hangs_together(glance):
+    is_one_patch = glance.is_mesh and not glance.patches.any()
+    if is_one_patch and len(glance.scan.faces) < FACETED:
+        return True
+    if not is_one_patch and not _hangs_together(glance):
         return False
     plane = largest_plane(glance.points)
     # A glance may miss what lies on a large plane, so only a small one is judged by it.
     return not plane or (
         plane.share < 0.25 and not support_in(plane, glance.points, least_bare=0.1)
     )
-
-
-def _is_one_patch(glance: Survey) -> bool:
-    return not glance.patches.any()
 
 
 def _hangs_together(glance: Survey) -> bool:

@@ -18,6 +18,7 @@ VOTERS = 512  # points that choose among them
 LEAST_SHARE = 0.08  # of the points
 # These are shares of the plane's width.
 LEAST_TOLERANCE = 0.002
+WARPED_TOLERANCE = 0.008  # beyond this, only noise is an excuse
 MOST_TOLERANCE = 0.02
 THICKEST = 0.25
 RIM_STEP = 0.025
@@ -114,8 +115,16 @@ def largest_plane(points: np.ndarray) -> Plane | None:
         if not 0 < tolerance <= MOST_TOLERANCE * width:  # on a curved surface it only grows
             return None
         own = np.abs(local[:, 2]) < tolerance
-    share = float(own.mean())
-    return Plane(origin + centre, axes, tolerance, width, share) if share > LEAST_SHARE else None
+    if own.mean() < LEAST_SHARE or (tolerance > WARPED_TOLERANCE * width and _is_bent(local[own])):
+        return None
+    return Plane(origin + centre, axes, tolerance, width, float(own.mean()))
+
+
+def _is_bent(local: np.ndarray) -> bool:
+    """Neighbours leave a plane together where it bends, and each on its own where it is noisy."""
+    flat, heights = local * (1, 1, 0), local[:, 2]
+    beside = heights[nearest_in(flat, flat, 2)[:, 1]]
+    return bool(np.median(np.abs(heights - beside)) < 0.6 * np.median(np.abs(heights)))
 
 
 def support_in(plane: Plane, points: np.ndarray, least_bare: float = LEAST_BARE) -> Support | None:

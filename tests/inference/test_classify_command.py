@@ -170,7 +170,7 @@ def test_each_piece_gets_a_row_and_a_file_in_the_scans_coordinates_and_colours(p
     for stem in "scene", "scene-2":  # the second run neither reads nor replaces the first one's
         outcome = pcm("classify", ".", "--model", run, "--out", "pieces", "--json")
         rows = outcome.json
-        assert [(r["piece"], r["label"], r["removed"][:1]) for r in rows] == [
+        assert [(r["piece"], r["label"], r["removed"]) for r in rows] == [
             (1, "ball", ["table"]),
             (2, "slab", ["table"]),
         ]
