@@ -8,23 +8,27 @@ DATA holds figures/museum and figures/broken. Pieces are plain cuts of museum/la
 
 import argparse
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import trimesh
 from PIL import Image
 from plain_pieces import plain_pieces, read_figure
+from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 from timing import markdown_table
 from trimesh import Trimesh, creation
 
 import pcmamba
 from pcmamba.inference.classifier import Classifier
-from pcmamba.report.render import PALETTE, render
+from pcmamba.report.render import colours_of, render
+from pcmamba.scans.frame import principal_axes
 from pcmamba.scans.pieces import Scene, find_pieces
 from pcmamba.scans.scan import Scan
 
-SCENES = "alone", "beside a bar", "on a table", "on a turntable", "in 5 % fog", "three to a tray"
+CONTROL = "alone, and scanned again"
+SCENES = CONTROL, "beside a bar", "on a table", "on a turntable", "in 5 % fog", "three to a tray"
 CLOUD_POINTS = 30_000
 NOISE = 0.001  # of a piece's length, on every point of a cloud
 TRIMMED = 0.01  # of a piece's area, or of its points
@@ -34,8 +38,7 @@ Rng = np.random.Generator
 def lying(piece: Trimesh, rng: Rng) -> Trimesh:
     """The piece, of length 1 and on its broadest side, above the origin of the plane z = 0."""
     offsets = piece.vertices - piece.vertices.mean(0)
-    axes = np.linalg.eigh(offsets.T @ offsets)[1][:, ::-1]
-    local = offsets @ (axes * np.linalg.det(axes))
+    local = offsets @ principal_axes(offsets)
     local = Rotation.from_euler("z", rng.uniform(0, 7)).apply(local / np.ptp(local[:, 0]))
     low, high = local.min(0), local.max(0)
     return Trimesh(local - [*(low + high)[:2] / 2, low[2]], piece.faces, process=False)
@@ -90,31 +93,33 @@ def arrange(kind: str, pieces: list[Trimesh], rng: Rng) -> tuple[list[Trimesh], 
 
 
 def scanned(things: list[Trimesh], as_cloud: bool, foggy: bool, rng: Rng) -> Scan:
+    """Each vertex is labelled with the number of its thing, and fog with -1."""
     whole = trimesh.util.concatenate(things)
     vertices, faces = np.array(whole.vertices), np.array(whole.faces)
+    labels = np.repeat(np.arange(len(things)), [len(thing.vertices) for thing in things])
     if as_cloud:
-        vertices = np.array(trimesh.sample.sample_surface(whole, CLOUD_POINTS, seed=rng)[0])
-        vertices, faces = vertices + rng.normal(0, NOISE, vertices.shape), faces[:0]
+        points, sources = trimesh.sample.sample_surface(whole, CLOUD_POINTS, seed=rng)
+        vertices = np.array(points) + rng.normal(0, NOISE, points.shape)
+        labels, faces = labels[faces[sources, 0]], faces[:0]
     if foggy:  # of points in a cloud, and of small triangles in a mesh
         count = (len(faces) or len(vertices)) // 20
         specks = whole.bounds.mean(0) + rng.uniform(-0.75, 0.75, (count, 3))
         if not as_cloud:
             specks = specks.repeat(3, 0) + rng.normal(0, 0.005, (3 * count, 3))
             faces = np.vstack([faces, len(vertices) + np.arange(3 * count).reshape(-1, 3)])
-        vertices = np.vstack([vertices, specks])
-    return Scan(vertices, faces)
+        vertices, labels = np.vstack([vertices, specks]), np.r_[labels, np.full(len(specks), -1)]
+    return Scan(vertices, faces, labels=labels)
 
 
-def trial(
-    kind: str, pieces: list[Trimesh], as_cloud: bool, rng: Rng
-) -> tuple[Scan, list[Trimesh], list[np.ndarray]]:
-    """A scene in a random pose and unit, its pieces alone, and where their middles are in it."""
+def trial(kind: str, pieces: list[Trimesh], as_cloud: bool, rng: Rng) -> tuple[Scan, list[Scan]]:
+    """A scene in a random pose and unit, and each of its pieces as if it were cropped by hand."""
     placed, others = arrange(kind, pieces, rng)
     scan = scanned(placed + others, as_cloud, "fog" in kind, rng)
     turn = Rotation.random(rng=rng).as_matrix() * 10 ** rng.uniform(-1, 3)
-    shift = rng.normal(size=3)
-    middles = [(piece.centroid + shift) @ turn for piece in placed]
-    return Scan((scan.vertices + shift) @ turn, scan.faces), placed, middles
+    scan = replace(scan, vertices=(scan.vertices + rng.normal(size=3)) @ turn)
+    if kind == CONTROL:
+        return scan, [scanned(placed, as_cloud, False, rng)]
+    return scan, [scan.select(scan.labels == number) for number in range(len(placed))]
 
 
 def scenes_table(model: Classifier, pieces: list[Trimesh], count: int, pictures: list) -> str:
@@ -126,16 +131,14 @@ def scenes_table(model: Classifier, pieces: list[Trimesh], count: int, pictures:
             for number in range(count):
                 rng = np.random.default_rng([SCENES.index(kind), number])
                 chosen = [pieces[n] for n in rng.choice(len(pieces), 3, replace=False)]
-                scan, placed, middles = trial(kind, chosen, as_cloud, rng)
-                scene = find_pieces(scan)
-                counted.append(len(scene.pieces) == len(placed))
-                centres = np.array([piece.scan.vertices.mean(0) for piece in scene.pieces])
-                for piece, middle in zip(placed, middles):
-                    found = scene.pieces[np.linalg.norm(centres - middle, axis=1).argmin()]
-                    alone = model.classify(scanned([piece], as_cloud, False, rng))
-                    same = counted[-1] and model.classify(found.scan).label == alone.label
+                scan, cropped = trial(kind, chosen, as_cloud, rng)
+                scene, results = find_pieces(scan), model.classify_pieces(scan)
+                owners = [int(np.median(piece.scan.labels)) for piece in scene.pieces]
+                counted.append(sorted(owners) == list(range(len(cropped))))
+                for owner, alone in enumerate(map(model.classify, cropped)):
+                    same = counted[-1] and results[owners.index(owner)].label == alone.label
                     labels.append((same, alone.verdict == "confident"))
-                if number < 4 and kind != "alone":
+                if number < 4 and kind != CONTROL:
                     pictures.append(picture(scan, scene))
             same, sure = np.array(labels).T
             row += [f"{100 * np.mean(each):.1f}" for each in (counted, same, same[sure])]
@@ -149,22 +152,21 @@ def surface(scan: Scan, count: int) -> np.ndarray:
     if not len(scan.faces):
         return scan.vertices
     mesh = Trimesh(scan.vertices, scan.faces, process=False)
-    return np.vstack([trimesh.sample.sample_surface(mesh, count, seed=0)[0]])
+    return np.array(trimesh.sample.sample_surface(mesh, count, seed=0)[0])
 
 
 def picture(scan: Scan, scene: Scene) -> np.ndarray:
-    """Each piece in a colour, over the whole scan in grey."""
-    from scipy.spatial import KDTree
-
+    """From above: each piece in a colour, and what was set aside in grey."""
     points = surface(scan, 16_000)
     colours = np.full(points.shape, 200)
     for number, piece in enumerate(scene.pieces):
-        near = KDTree(surface(piece.scan, 30_000)).query(points)[0]
-        colours[near <= 0.006 * np.ptp(piece.scan.vertices, axis=0).max()] = PALETTE[number % 10]
+        away = KDTree(surface(piece.scan, 100_000)).query(points)[0]
+        colours[away <= 0.01 * np.ptp(piece.scan.vertices, axis=0).max()] = colours_of(number)
     offsets = points - points.mean(0)
-    return render(
-        offsets @ np.linalg.eigh(offsets.T @ offsets)[1][:, [2, 0, 1]], colours, 200, (20, 35)
-    )
+    local = offsets @ principal_axes(offsets)[:, [0, 2, 1]]
+    if local[colours[:, 0] != 200, 1].mean() < 0:
+        local[:, 1:] *= -1
+    return render(local, colours, 200, (20, 35))
 
 
 def amount(scan: Scan) -> float:
@@ -222,7 +224,7 @@ def main() -> None:
     )
     parser.add_argument("data", type=Path)
     parser.add_argument("--develop", action="store_true")
-    parser.add_argument("--count", type=int, default=60, help="scenes of each kind and form")
+    parser.add_argument("--count", type=int, default=100, help="scenes of each kind and form")
     parser.add_argument("--model", default="bundled")
     parser.add_argument("--sheet", type=Path, help="draw what was kept and what was set aside")
     options = parser.parse_args()

@@ -15,6 +15,7 @@ STRAY, SCALE_BAR = -1, -2  # in place of a piece's number
 LEAST_POINTS = 32
 CRUMB = 0.01  # of the largest island's area
 CRUMB_ON_SUPPORT = 0.003
+CRUMB_REACH = 0.25  # of a piece's length; a crumb this near belongs to it
 SPARSER = 5  # an island of a few points, this much further apart than the rest, is no surface
 # Gaps, as shares of the smaller island's length.
 HOLE = 0.08  # what a scan may miss of one piece
@@ -93,7 +94,9 @@ def piece_numbers(survey: Survey, kept: np.ndarray, on_support: bool) -> np.ndar
     pieces = _merged(large, on_support)
     for number, piece in enumerate(pieces):
         numbers[piece.rows] = number
-    _attach_crumbs(survey, numbers, kept & (numbers == STRAY), pieces, on_support)
+    # Among fog, or on a table, a crumb is more likely a bit of that.
+    reach = 0 if on_support or not kept.all() else CRUMB_REACH * pieces[0].sides[0]
+    _attach_crumbs(survey, numbers, kept & (numbers == STRAY), reach)
     return numbers
 
 
@@ -156,16 +159,12 @@ def _belong_together(larger: Island, smaller: Island, on_support: bool) -> bool:
     return bool(gap < (1 if smaller.area < CHIP * larger.area else HOLE) * length)
 
 
-def _attach_crumbs(
-    survey: Survey, numbers: np.ndarray, crumbs: np.ndarray, pieces: list[Island], on_support: bool
-) -> None:
+def _attach_crumbs(survey: Survey, numbers: np.ndarray, crumbs: np.ndarray, reach: float) -> None:
     """Give each crumb the number of what it lies beside, if anything."""
     if not crumbs.any():
         return
     placed = np.flatnonzero(numbers != STRAY)
     nearest = placed[nearest_in(survey.points[placed], survey.points[crumbs])[:, 0]]
     distances = lengths(survey.points[nearest] - survey.points[crumbs])
-    limit = 2.5 * survey.usual_reach[nearest]
-    if not on_support:
-        limit = np.maximum(limit, 0.25 * pieces[0].sides[0])
+    limit = np.maximum(2.5 * survey.usual_reach[nearest], reach)
     numbers[crumbs] = np.where(distances < limit, numbers[nearest], STRAY)
