@@ -224,7 +224,7 @@ def main() -> None:
     )
     parser.add_argument("data", type=Path)
     parser.add_argument("--develop", action="store_true")
-    parser.add_argument("--count", type=int, default=100, help="scenes of each kind and form")
+    parser.add_argument("--count", type=int, default=60, help="scenes of each kind and form")
     parser.add_argument("--model", default="bundled")
     parser.add_argument("--sheet", type=Path, help="draw what was kept and what was set aside")
     options = parser.parse_args()
