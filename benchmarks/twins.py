@@ -84,6 +84,7 @@ def measure_finding(pieces: list[PlainPiece], rng: np.random.Generator) -> np.nd
             copies.append(stored_cloud(saved_again(piece.mesh, how, folder, rng)))
             hard = "halved" if len(piece.mesh.faces) < COARSE else "vertices"
             harder[hard].append(stored_cloud(saved_again(piece.mesh, hard, folder, rng)))
+    fingerprints(np.array(originals[:1]))  # compiles
     start = time.process_time()
     known, again = fingerprints(np.array(originals)), fingerprints(np.array(copies))
     print(f"A fingerprint takes {500 * (time.process_time() - start) / len(pieces):.1f} ms.")
