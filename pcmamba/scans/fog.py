@@ -40,7 +40,7 @@ def fog(survey: Survey) -> np.ndarray:
     surface, floating = survey.points[~suspects], survey.points[suspects]
     nearest = nearest_in(surface, floating)[:, 0]
     far = min(FAR * lengths(np.ptp(surface, axis=0)), 2 * SPARSE * on_surface)
-    beside = survey.usual_reach[~suspects][nearest]  # a sparse surface has wide gaps of its own
+    beside = 2 * survey.usual_reach[~suspects][nearest]  # a sparse surface has gaps of its own
     if np.mean(lengths(floating - surface[nearest]) > np.maximum(far, beside)) < 0.3:
         return np.zeros_like(suspects)
     return suspects | hovering

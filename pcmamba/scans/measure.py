@@ -20,7 +20,8 @@ from pcmamba.scans.sampling import (
 from pcmamba.scans.scan import Scan
 from pcmamba.scans.strays import far_points
 
-SAMPLE = 640  # points that turn the box, and whose neighbours give a cloud's area
+SAMPLE = 640  # points that give the principal axes, and whose neighbours give a cloud's area
+BOX_CORNERS = 4000  # vertices that turn the box
 MOST_POINTS = 30_000  # of a cloud. Closer together, its noise would count as area.
 MOST_CORNERS = 200_000  # vertices that the box must hold
 NEIGHBOURS = 16
@@ -52,7 +53,8 @@ def measure(scan: Scan) -> Measurements:
     with np.errstate(all="ignore"):
         surface = _of_mesh(scan, rng) if is_mesh(scan) else _of_cloud(scan, rng)
         centre = surface.sample.mean(0)
-        axes = _box_axes(surface.sample - centre)
+        some_corners = surface.corners[:: 1 + len(surface.corners) // BOX_CORNERS]
+        axes = _box_axes(principal_axes(surface.sample - centre), some_corners - centre)
         sides = [_extent(along, surface.noise) for along in axes.T @ (surface.corners - centre).T]
         length, width, depth = sorted(sides, reverse=True)
         middle = float(np.median(surface.gaps))
@@ -116,9 +118,8 @@ def _of_cloud(scan: Scan, rng: np.random.Generator) -> _Surface:
     return _Surface(sample, corners, float(area), gaps, noise)
 
 
-def _box_axes(offsets: np.ndarray) -> np.ndarray:
+def _box_axes(axes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """The principal axes, turned while that shrinks the box. Alone, they fit a cube badly."""
-    axes = principal_axes(offsets)
     directions, rounds = _trials()
     outermost = offsets[np.unique((directions @ (offsets @ axes).T).argmax(1))]
     for turns in rounds:

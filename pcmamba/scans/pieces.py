@@ -21,7 +21,7 @@ from pcmamba.scans.survey import Survey
 
 GLANCE = 2048  # points that show whether a scan is one clean piece
 CLOSE_LOOK = 16_384, 150_000  # the least and the most points for a scan that is not
-FACETED = 200  # in a mesh of fewer faces, a plane is just a facet
+FACETED = 500  # in a mesh of fewer faces, a plane is just a facet
 COPIES = 8  # of the origin; fewer may be true points
 SUPPORTS = 3  # a turntable may stand on a table
 AT_ONCE = 1 << 16  # points; keeps the arithmetic on a huge scan in the processor's cache

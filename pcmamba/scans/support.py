@@ -124,7 +124,7 @@ def _is_bent(local: np.ndarray) -> bool:
     """Neighbours leave a plane together where it bends, and each on its own where it is noisy."""
     flat, heights = local * (1, 1, 0), local[:, 2]
     beside = heights[nearest_in(flat, flat, 2)[:, 1]]
-    return bool(np.median(np.abs(heights - beside)) < 0.6 * np.median(np.abs(heights)))
+    return bool(np.abs(heights - beside).mean() < 0.6 * np.abs(heights).mean())
 
 
 def support_in(plane: Plane, points: np.ndarray, least_bare: float = LEAST_BARE) -> Support | None:

@@ -201,3 +201,10 @@ def test_a_spike_is_not_measured_and_a_cones_tip_is():
     )
     assert measure(spiked).length == pytest.approx(1, rel=0.05)
     assert measure(scanned([creation.cone(0.1, 1)])).length == pytest.approx(1, rel=0.05)
+
+
+@given(st.integers(0, 999))
+def test_the_thin_corners_of_a_sparse_cloud_are_no_fog(seed):
+    cloud = np.random.default_rng(seed).normal(size=(600, 3))
+    scan = Scan(cloud / np.abs(cloud).max(1, keepdims=True) * (1, 0.1, 0.8))
+    assert find_pieces(scan).pieces[0].scan is scan
