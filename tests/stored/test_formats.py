@@ -1,6 +1,7 @@
-"""What each released format wrote still opens, whole. The files are never written again."""
+"""What each format wrote still opens, whole. A released format's files are never written again."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -12,9 +13,10 @@ import pcmamba
 from pcmamba.datasets.prepared import open_set
 from pcmamba.models.file import read_tensors
 from pcmamba.runs import Run
+from pcmamba.versioning import FORMAT_VERSION
 
 
-@pytest.fixture(params=[1])
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
 def stored(request, tmp_path):
     return shutil.copytree(Path(__file__).parent / f"format-{request.param}", tmp_path / "stored")
 
@@ -75,7 +77,7 @@ def test_pre_trained_weights_start_a_run(stored):
 def test_a_newer_format_asks_for_an_upgrade(pcm, stored, name):
     file = stored / name
     start = file.read_bytes().index(b"format_version")
-    newer = file.read_bytes()[start:].replace(b": 1", b": 9", 1)
+    newer = re.sub(rb": \d", b": 9", file.read_bytes()[start:], count=1)
     file.write_bytes(file.read_bytes()[:start] + newer)
     result = pcm("eval", stored / "classes", "--data-dir", stored)
     assert result.status == 1 and f"{file}: written in format 9" in result.err
