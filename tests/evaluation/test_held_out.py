@@ -21,6 +21,7 @@ from pcmamba.runs import Run
 from pcmamba.scans.write import write_ply
 
 FORMAT_1 = Path(__file__).parents[1] / "stored" / "format-1"
+UNEVEN = ("rod", "slab")  # without their clouds, two balls cannot always be told apart
 BRIEF = [*tiny.MLGTM, "epochs=1", "min_steps=1"]
 
 
@@ -57,7 +58,7 @@ def finetune(data, start="scratch", preset="terracotta", settings=(), **options)
 def write_statues(folder, statues, first_seed=0):
     """A piece of each class for each statue."""
     for number, statue in enumerate(statues, first_seed):
-        for name in tiny.SHAPES:
+        for name in UNEVEN:
             write_ply(Path(folder, name, statue, f"{statue}-{name}.ply"), tiny.piece(name, number))
             write_ply(
                 Path(folder, name, statue, f"{statue}-{name}-b.ply"), tiny.piece(name, 500 + number)
@@ -65,17 +66,21 @@ def write_statues(folder, statues, first_seed=0):
     return folder
 
 
-def test_the_same_scans_exported_again_are_left_out_for_a_copied_model_file(run):
+def test_the_same_scans_exported_again_are_left_out_for_a_copied_model_file():
     rng = np.random.default_rng(0)
-    for file in (run.parent / "scans").rglob("*.ply"):
-        turned = Rotation.random(random_state=rng).apply(pcmamba.read_scan(file).vertices)
-        Path("again", file.parent.name).mkdir(parents=True, exist_ok=True)
-        np.savetxt(Path("again", file.parent.name, f"{file.stem}.xyz"), 25.4 * turned[::-1] + 100)
-    pcmamba.prepare("terracotta", "again")
-    copy = shutil.copy(run / "model.safetensors", "copy.safetensors")
-    result = pcmamba.evaluate(copy, data="terracotta", split="all")
-    assert names(result.predictions) == in_split(own_set(run), "test")
-    assert result.left_out == 30 - result.samples and result.overlap == 0
+    for name in UNEVEN:
+        Path("again", name).mkdir(parents=True)
+        for number in range(10):
+            points = tiny.piece(name, number, 3000)
+            write_ply(Path("scans", name, f"{name}-{number}.ply"), points)
+            turned = Rotation.random(random_state=rng).apply(points[::-1][:2000])
+            np.savetxt(Path("again", name, f"{name}-{number}.xyz"), 25.4 * turned + 100)
+    for name in ("scans", "again"):
+        pcmamba.prepare("terracotta", name, name=name)
+    copy = shutil.copy(finetune("scans").model, "copy.safetensors")
+    result = pcmamba.evaluate(copy, data="again", split="all")
+    assert names(result.predictions) == in_split(open_set("scans"), "test")
+    assert result.left_out == 20 - result.samples and result.overlap == 0
 
 
 def test_a_model_file_holds_no_name_and_too_little_to_rebuild_a_scan():
@@ -166,8 +171,8 @@ def test_after_statues_are_named_an_old_run_still_scores_the_pieces_that_it_has_
     before = open_set("terracotta")
     trained = finetune("terracotta")
     rows = [f"{name}/{name}-{n}.ply,{name},W{n % 5}" for name in tiny.SHAPES for n in range(20)]
-    Path("catalogue.csv").write_text("\n".join(["file,label,statue", *rows]))
-    pcmamba.prepare("terracotta", scans, labels="catalogue.csv")
+    (scans / "catalogue.csv").write_text("\n".join(["file,label,statue", *rows]))
+    pcmamba.prepare("terracotta", scans)
     result = pcmamba.evaluate(trained.run)
     expected = in_split(before, "test") & in_split(open_set("terracotta"), "test")
     assert names(result.predictions) == expected and result.overlap == result.samples

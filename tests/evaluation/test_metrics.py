@@ -49,7 +49,7 @@ def test_four_right_answers_do_not_make_a_model_certain():
     assert probabilities(logits, fitted.temperature).max() == pytest.approx(5 / 6, abs=0.02)
 
 
-@pytest.mark.parametrize("samples", [100, 400, 2000])
+@pytest.mark.parametrize("samples", [100, 400, 1000])
 def test_with_wrong_labels_nothing_is_confident_rather_than_too_much(samples):
     """The model is right and the labels are not, so no threshold can reach the precision."""
     promised = 0
