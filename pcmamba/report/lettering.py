@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 from matplotlib import font_manager, rc_context
 
+from pcmamba.report.console import plain
+
 # Matplotlib's own font lacks Chinese, Japanese and Korean; each system has one of these.
 WIDE_FONTS = (
     "Noto Sans CJK SC",
@@ -28,4 +30,5 @@ def plain_lettering() -> Iterator[None]:
 
 def shortened(name: str, most: int = 24) -> str:
     """Keeps both ends, as files often differ only in their last figures."""
+    name = plain(name)  # a font has no shape for a byte that could not be decoded
     return name if len(name) <= most else f"{name[: most // 3]}…{name[most // 3 + 1 - most :]}"

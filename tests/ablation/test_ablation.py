@@ -7,7 +7,6 @@ import pytest
 import tiny
 import torch
 import yaml
-from pcmamba.training.settings import Settings
 
 import pcmamba
 from pcmamba.ablation.plan import Options, plan_trials
@@ -19,6 +18,7 @@ from pcmamba.presets import preset_names
 from pcmamba.runs import Run
 from pcmamba.training import trainer
 from pcmamba.training.loop import Loop
+from pcmamba.training.settings import Settings
 
 MANBO, MLGTM = [*tiny.MANBO, "epochs=1"], [*tiny.MLGTM, "epochs=1"]
 

@@ -71,9 +71,9 @@ def test_the_same_scans_exported_again_are_left_out_for_a_copied_model_file():
     for name in UNEVEN:
         Path("again", name).mkdir(parents=True)
         for number in range(10):
-            points = tiny.piece(name, number, 3000)
+            points = tiny.piece(name, number, 2000)
             write_ply(Path("scans", name, f"{name}-{number}.ply"), points)
-            turned = Rotation.random(random_state=rng).apply(points[::-1][:2000])
+            turned = Rotation.random(random_state=rng).apply(points[::-1])
             np.savetxt(Path("again", name, f"{name}-{number}.xyz"), 25.4 * turned + 100)
     for name in ("scans", "again"):
         pcmamba.prepare("terracotta", name, name=name)
