@@ -1,13 +1,14 @@
 """The lineage of any weights: a run's, a model file's, a published checkpoint's or fresh ones."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from pcmamba.datasets.identity import FINGERPRINT_SIZE
 from pcmamba.datasets.prepared import PreparedSet, open_set
-from pcmamba.evaluation.exposure import seen_in
+from pcmamba.evaluation.exposure import COLLECTIONS, source_of
 from pcmamba.evaluation.held_out import lineage_by_digest
-from pcmamba.evaluation.subset import Subset
 from pcmamba.models.file import ModelCard, read_card
 from pcmamba.models.lineage import Lineage, Seen, digests
 from pcmamba.models.published import is_published_checkpoint, published_weights
@@ -40,21 +41,16 @@ def _completed(run: Run, card: ModelCard) -> Lineage:
     own = open_set(record.data_path) if Path(record.data_path, "set.json").is_file() else None
     lineage = []
     for seen in run.lineage:
-        known = {"handling": card.handling}
-        if seen.use == "training":
-            use = "pre-training" if card.task == "reconstruction" else "training"
-            seen = seen.model_copy(update={"use": use, "classes": card.classes})
-        lineage.append(seen.model_copy(update=known))
-        if own is None:
-            continue
-        rows = np.flatnonzero(seen.has_hashes(digests(each.hash for each in own.index.samples)))
-        if len(rows):
-            found = seen_in(Subset(own, rows, own.index.classes, own.labels[rows]), seen.use)
-            # The set may have changed since: the run's own word on statues and handling stands.
-            lineage[-1] = lineage[-1].model_copy(
-                update={
-                    key: getattr(found, key)
-                    for key in ("source", "given_split", "shapes", "shape_size")
-                }
-            )
+        known: dict[str, Any] = {"handling": card.handling}
+        if seen.use == "training" and card.task == "reconstruction":
+            known["use"] = "pre-training"
+        elif seen.use == "training":
+            known["classes"] = card.classes
+        if own:
+            known |= {"source": [source_of(own)], "given_split": own.split_is_given}
+        if own and own.index.kind in COLLECTIONS:
+            copies = seen.has_hashes(digests(sample.hash for sample in own.index.samples))
+            known["shapes"] = own.shapes_of(np.flatnonzero(copies))
+            known["shape_size"] = FINGERPRINT_SIZE
+        lineage.append(Seen(**dict(seen) | known))
     return lineage

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pcmamba.datasets.identity import FINGERPRINT_SIZE, has_twin
+from pcmamba.datasets.identity import FINGERPRINT_SIZE, has_twin, twin_groups
 from pcmamba.datasets.prepared import UNLABELLED, PreparedSet
 from pcmamba.errors import PcmError
 from pcmamba.evaluation.subset import Subset
 from pcmamba.models.lineage import Lineage, Seen, Use, digests
+
+COLLECTIONS = ("terracotta", "folder")  # the kinds of set that hold a user's own scans
 
 
 def seen_in(subset: Subset, use: Use) -> Seen:
@@ -44,6 +46,15 @@ class Exposure:
 
 
 def exposure(prepared: PreparedSet, lineage: Lineage) -> Exposure:
+    try:
+        return _exposure(prepared, lineage)
+    except np.linalg.LinAlgError:  # a set of format 1 gets its fingerprints only now
+        raise PcmError(
+            f"{prepared.path}: damaged (its shapes are not finite). Run `pcm prepare` again."
+        ) from None
+
+
+def _exposure(prepared: PreparedSet, lineage: Lineage) -> Exposure:
     samples = prepared.index.samples
     hashes = digests(sample.hash for sample in samples)
     statues = digests(sample.group for sample in samples)
@@ -51,10 +62,8 @@ def exposure(prepared: PreparedSet, lineage: Lineage) -> Exposure:
     certain, tolerated, by_unnamed, namesakes = np.zeros((4, len(samples)), bool)
     for seen in lineage:
         copies = seen.has_hashes(hashes)
-        twins = _twins(prepared, seen, copies) & ~copies
-        if twins.any():  # `prepare` has the clouds, and may have told two close shapes apart
-            twins &= ~prepared.lookalikes(np.flatnonzero(copies))
-        allowed = _allowed_by_given_split(prepared, seen, twins)
+        twins = _twins(prepared, seen, copies)
+        allowed = _allowed_by_given_split(prepared, seen, twins, copies)
         pieces = copies | (twins & ~allowed)
         tolerated |= allowed
 
@@ -80,14 +89,34 @@ def exposure(prepared: PreparedSet, lineage: Lineage) -> Exposure:
 
 
 def _twins(prepared: PreparedSet, seen: Seen, copies: np.ndarray) -> np.ndarray:
+    """The samples, besides the exact `copies`, that have the shape of a seen one."""
     if seen.shapes and seen.shape_size == FINGERPRINT_SIZE:
-        return prepared.among(seen.fingerprints.astype(np.float32))
-    if copies.any():  # format 1 kept no shapes, but the copies in this set have them
-        return prepared.among(prepared.shapes_of(np.flatnonzero(copies)))
-    return copies
+        shapes = seen.fingerprints.astype(np.float32)
+    elif copies.any() and prepared.index.kind in COLLECTIONS:
+        shapes = prepared.shapes_of(np.flatnonzero(copies))  # format 1 kept none, but these tell
+    else:
+        return np.zeros_like(copies)
+    twins = prepared.among(shapes) & ~copies
+    if twins.any() and copies.any():
+        twins &= ~_lookalikes(prepared, twins, copies)
+    return twins
 
 
-def _allowed_by_given_split(prepared: PreparedSet, seen: Seen, twins: np.ndarray) -> np.ndarray:
+def _lookalikes(prepared: PreparedSet, twins: np.ndarray, copies: np.ndarray) -> np.ndarray:
+    """Where the seen piece is in this set, its cloud can tell two close shapes apart."""
+    if prepared.stored_fingerprints is not None:
+        return prepared.lookalikes(np.flatnonzero(copies))
+    # In a set of format 1, `prepare` has not aligned them yet.
+    shapes, found = prepared.fingerprints, np.zeros_like(twins)
+    rows = np.flatnonzero(twins | (copies & has_twin(shapes, shapes[twins])))
+    pieces = twin_groups(shapes[rows], prepared.points[rows])
+    found[rows] = has_twin(shapes[rows], shapes[copies]) & ~np.isin(pieces, pieces[copies[rows]])
+    return found
+
+
+def _allowed_by_given_split(
+    prepared: PreparedSet, seen: Seen, twins: np.ndarray, copies: np.ndarray
+) -> np.ndarray:
     """A benchmark's test split stays whole, so that its scores compare with published ones.
 
     Its own training split may hold twins of test shapes, as ModelNet40's does, and so may another
@@ -98,11 +127,14 @@ def _allowed_by_given_split(prepared: PreparedSet, seen: Seen, twins: np.ndarray
         return allowed
     if seen.use == "pre-training" and seen.given_split:
         return twins
-    for split, earlier in (("val", ["train"]), ("test", ["train", "val"])):
-        rows = prepared.rows(split)
+    # Rounded as in a lineage, so that a pair at the very threshold is judged alike here and there.
+    shapes = prepared.fingerprints
+    stored = shapes.astype(np.float16).astype(np.float32)
+    for split, earlier_splits in (("val", ["train"]), ("test", ["train", "val"])):
+        rows, earlier = prepared.rows(split), prepared.rows(*earlier_splits)
         rows = rows[twins[rows]]
-        shapes = prepared.fingerprints
-        allowed[rows] = has_twin(shapes[rows], shapes[prepared.rows(*earlier)])
+        allowed[rows] = has_twin(shapes[rows], stored[earlier[copies[earlier]]])
+        allowed[rows] |= has_twin(shapes[rows], stored[earlier])
     return allowed
 
 

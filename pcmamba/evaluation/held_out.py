@@ -11,12 +11,11 @@ import numpy as np
 from pcmamba.datasets.episodes import episode_rows, size_name
 from pcmamba.datasets.prepared import SPLITS, PreparedSet
 from pcmamba.errors import PcmError, UsageError
-from pcmamba.evaluation.exposure import exposure, require_same_handling, seen_in
+from pcmamba.evaluation.exposure import COLLECTIONS, exposure, require_same_handling, seen_in
 from pcmamba.evaluation.subset import Subset
 from pcmamba.models.lineage import Lineage
 from pcmamba.progress import log
 
-COLLECTIONS = ("terracotta", "folder")  # the kinds of set whose pieces may share a statue
 NO_ROWS = np.empty(0, np.int64)
 
 

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from pcmamba.errors import PcmError
 from pcmamba.models.file import ModelCard, load_model
+from pcmamba.models.manbo import MAX_POOLED_LAYER
 from pcmamba.models.published import is_published_checkpoint, published_weights
 
 _OUTPUTS = ("output.weight", "output.bias")  # a row for each class
@@ -57,7 +58,7 @@ def _require_same_backbone(start: str, given: dict[str, Tensor], fresh: dict[str
         theirs, ours = (
             tuple(side[name].shape) if name in side else "absent" for side in (given, fresh)
         )
-        optional = "absent" in (theirs, ours) and _layer(name) in ("peaks", "lmga")
+        optional = "absent" in (theirs, ours) and _layer(name) in (MAX_POOLED_LAYER, "lmga")
         if name.startswith("backbone.") and theirs != ours and not optional:
             raise PcmError(
                 f"--from {start}: its weights do not fit ({name} is {theirs} there and {ours} "

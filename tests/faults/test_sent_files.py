@@ -145,8 +145,9 @@ def test_tensors_that_do_not_fit_their_record(sent, name, change):
 def test_a_set_whose_points_overflow_gets_no_score(sent):
     points = np.load(file := sent / "terracotta" / "points.npy")
     np.save(file, points * np.float32(1e38))
-    with pytest.raises(PcmError, match="not finite"):
-        pcmamba.evaluate(sent / "classes", data_dir=sent)
+    for split in ("test", "train"):
+        with pytest.raises(PcmError, match="not finite"):
+            pcmamba.evaluate(sent / "classes", split=split, data_dir=sent)
 
 
 def test_a_state_from_another_run_is_not_resumed(sent):
