@@ -18,7 +18,7 @@ EXAMPLE = "pcm prepare terracotta ./scans"
 COPIES_SHOWN = 10
 PRESETS = {
     "terracotta": "terracotta",
-    "figures": "terracotta",
+    "figures": "statues",
     "synthetic": "synthetic",
     "modelnet-fewshot": "few-shot",
     "eth": "eth",
@@ -65,7 +65,7 @@ def command(
         ),
     ] = None,
     figures: Annotated[
-        int | None, Option(help="synthetic: how many figures to make.", show_default="200")
+        int | None, Option(help="synthetic, figures: figures to make up.", show_default="200; none")
     ] = None,
     pieces: Annotated[
         int | None, Option(help="figures, synthetic: pieces for each figure.", show_default="40")
@@ -105,6 +105,8 @@ def command(
     content = f"{sum(made.splits.values()):,} samples"
     if made.groups:
         content += f" of {made.groups:,} statues" if made.groups > 1 else " of 1 statue"
+    if made.foreign:
+        content += f", and {made.foreign:,} pieces of plinths, supports or other finds"
     console.notice(f"Wrote {made.path}: {content}.")
     console.notice(f"Next: {shlex.join(_next_command(made, variant, data_dir))}")
     if made.skipped:
@@ -133,7 +135,7 @@ def _next_command(made: "Preparation", variant: str | None, data_dir: Path | Non
             preset = "shapenetpart"
         elif made.kind == "scanobjectnn":
             preset = (variant or SCANOBJECTNN_VARIANTS[-1]).lower().replace("_", "-")
-        usual_set = "modelnet-fewshot" if preset == "few-shot" else preset
+        usual_set = {"few-shot": "modelnet-fewshot", "statues": "figures"}.get(preset, preset)
     words += ["--preset", preset]
     if made.name != usual_set:
         words += ["--data", made.name]

@@ -79,7 +79,7 @@ def write_clouds(conversion: Conversion, folder: Path) -> Written:
     """Write points.npy, and parts.npy if the set has parts, with one cloud for each row."""
     count = conversion.handling.points
     layouts: dict[str, tuple[str, tuple[int, ...]]] = {"points": ("<f4", (count, 3))}
-    if conversion.part_offsets:
+    if conversion.part_offsets or conversion.point_labels:
         layouts["parts"] = ("|u1", (count,))
     job = _Job(
         conversion.handling, conversion.divide, conversion.isolate, conversion.rules.published
@@ -145,8 +145,9 @@ def _cloud(job: _Job, entry: Entry) -> _Cloud:
         scan, removed = _only_piece(scan)
         if removed:
             notices.append(f"set aside {', '.join(removed)}")
+    handling = job.handling.model_copy(update={"clean": False}) if entry.is_clean else job.handling
     try:
-        drawn = model_input(scan, job.handling)
+        drawn = model_input(scan, handling)
     except PcmError:
         if not job.keep_sparse or not len(scan.vertices):
             raise

@@ -26,7 +26,7 @@ class SourceOptions:
     file_column: str | None = None  # a catalogue's headings, where they are not the usual ones
     label_column: str | None = None
     statue_column: str | None = None
-    figures: int = 200
+    figures: int | None = None
     pieces: int = 40
 
     def wrong_source(self, cause: str = "the expected files are not there") -> PcmError:
@@ -50,6 +50,7 @@ class Entry:
     group: str = ""
     tags: dict[str, str] = field(default_factory=dict)
     figure: np.ndarray | None = None  # the fingerprint of the whole figure that it is cut from
+    is_clean: bool = False  # dense, even and without strays, so cleaning would only cost time
 
     def scan(self) -> Scan:
         return self.content if isinstance(self.content, Scan) else self.content()
@@ -63,6 +64,7 @@ class Conversion:
     classes: list[str] | None = None  # None: the labels that occur, sorted
     rules: SplitRules = field(default_factory=SplitRules)
     part_offsets: list[int] = field(default_factory=list)
+    point_labels: list[str] = field(default_factory=list)
     # The published count of each split, where `val` is part of `train` unless it is listed.
     official: dict[str, int] = field(default_factory=dict)
     skipped: list[Skipped] = field(default_factory=list)  # before any file was read

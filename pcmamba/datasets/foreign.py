@@ -8,17 +8,23 @@ from pcmamba import ops
 from pcmamba.parallel import ordered_map
 from pcmamba.progress import track
 from pcmamba.scans.handling import InputHandling
-from pcmamba.scans.model_input import to_model_input
+from pcmamba.scans.model_input import model_input
 
 
-def foreign_clouds(count: int, handling: InputHandling) -> np.ndarray:
-    """(count, handling.points, 3): the same objects every time."""
+def foreign_clouds(count: int, handling: InputHandling) -> tuple[np.ndarray, np.ndarray]:
+    """(count, handling.points, 3), and each point's label. They are the same every time."""
     clouds = ordered_map(partial(_cloud, handling), range(count), count)
-    return np.stack(list(track(clouds, "Making foreign objects", count)))
+    points, labels = zip(*track(clouds, "Making foreign objects", count))
+    return np.stack(points), np.stack(labels)
 
 
-def _cloud(handling: InputHandling, number: int) -> np.ndarray:
+def _cloud(handling: InputHandling, number: int) -> tuple[np.ndarray, np.ndarray]:
     from pcmamba.datasets.breaking.foreign import foreign_object  # scipy: not for `classify`
 
+    scan = foreign_object(np.random.default_rng(number))
+    if len(scan.vertices) >= 2 * handling.points:  # nothing to fill in, and nothing to clean
+        handling = handling.model_copy(update={"clean": False})
     with ops.use_backend("numba"):  # sampling is on the CPU, whatever the network runs on
-        return to_model_input(foreign_object(np.random.default_rng(number)), handling)
+        drawn = model_input(scan, handling)
+    assert scan.labels is not None
+    return drawn.points, scan.labels[drawn.sources]

@@ -32,7 +32,7 @@ KINDS = {
         "broken_figures",
         "whole figures as PLY meshes with a per-vertex `label` (0 arm, 1 body, 2 head, 3 leg)",
         "./figures",
-        ("pieces",),
+        ("figures", "pieces"),
     ),
     "synthetic": Kind("broken_figures", "", "", ("figures", "pieces")),
     "arrays": Kind(

@@ -86,6 +86,7 @@ def prepare(
             classes=classes,
             handling=conversion.handling,
             part_offsets=conversion.part_offsets,
+            point_labels=conversion.point_labels,
             given_split=conversion.rules.published,
             missing=Counter(written.lost),
             samples=index_samples(rows, conversion, classes, before, seed, draft),

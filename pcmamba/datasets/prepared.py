@@ -56,6 +56,7 @@ class SetIndex(Record):
     classes: list[str]
     handling: InputHandling
     part_offsets: list[int] = []  # class c owns the parts from offsets[c] up to offsets[c + 1]
+    point_labels: list[str] = []  # what parts.npy holds in a set of broken figures
     given_split: bool | None = None  # the test split is the source's own; format 1 does not say
     missing: dict[Split, int] = {}  # the source put these in a split, but they were unusable
     samples: list[Sample]
@@ -88,7 +89,18 @@ class PreparedSet:
         return np.array([sample.label for sample in self.index.samples], np.int64)
 
     def rows(self, *splits: str) -> np.ndarray:
-        return np.flatnonzero([sample.split in splits for sample in self.index.samples])
+        """Without foreign objects, which have no class to train on or to score."""
+        inside = np.array([sample.split in splits for sample in self.index.samples], bool)
+        return np.flatnonzero(inside & ~self._foreign)
+
+    def foreign_rows(self, split: str) -> np.ndarray:
+        """In a set of broken figures, the pieces of plinths, supports and other finds."""
+        inside = np.array([sample.split == split for sample in self.index.samples], bool)
+        return np.flatnonzero(inside & self._foreign)
+
+    @cached_property
+    def _foreign(self) -> np.ndarray:
+        return (self.labels == UNLABELLED) & bool(self.index.point_labels)
 
     @property
     def split_is_given(self) -> bool:
@@ -188,9 +200,9 @@ def _open(path: Path) -> PreparedSet:
     shape = len(index.samples), index.handling.points
     points = _mapped(folder / "points.npy", (*shape, 3), np.float32)
     parts = prints = figures = None
-    if index.part_offsets:
+    if kinds := max(index.part_offsets, default=len(index.point_labels)):
         parts = _mapped(folder / "parts.npy", shape, np.uint8)
-        if parts.max(initial=0) >= index.part_offsets[-1]:
+        if parts.max(initial=0) >= kinds:
             raise _damaged(folder / "parts.npy", "it does not match set.json")
     if (folder / "fingerprints.npy").exists():
         prints = _read_fingerprints(folder / "fingerprints.npy", len(index.samples))

@@ -28,6 +28,7 @@ class Preparation(Record):
     class_counts: dict[str, dict[Split, int]]
     groups: int  # statues or figures
     parts: int
+    foreign: int  # pieces of plinths, supports and finds, which are in no class or split count
     skipped: list[Skipped]
     duplicates: list[Copies]
 
@@ -36,7 +37,8 @@ def summarise(
     folder: Path, index: SetIndex, conversion: Conversion, skipped: list[Skipped]
 ) -> Preparation:
     counts = Counter((sample.label, sample.split) for sample in index.samples)
-    sizes = Counter(sample.split for sample in index.samples)
+    foreign = [bool(index.point_labels) and s.label == UNLABELLED for s in index.samples]
+    sizes = Counter(s.split for s, is_foreign in zip(index.samples, foreign) if not is_foreign)
     made = Preparation(
         name=folder.name,
         path=str(folder),
@@ -49,6 +51,7 @@ def summarise(
         },
         groups=len({sample.group for sample in index.samples} - {""}),
         parts=max(index.part_offsets, default=0),
+        foreign=sum(foreign),
         skipped=skipped,
         duplicates=_copied_figures(index) if conversion.divide else _copies(index),
     )

@@ -20,4 +20,4 @@ class InputHandling(Record):
     clean: bool = False
 
 
-FRAGMENT_HANDLING = InputHandling(frame="principal", clean=True)
+FRAGMENT_HANDLING = InputHandling(points=2048, frame="principal", clean=True)

@@ -7,11 +7,12 @@ from numpy.random import default_rng
 
 from pcmamba.datasets.breaking.foreign import foreign_object
 from pcmamba.datasets.breaking.geometry import X, join, lathe, random_rotation, rotation
-from pcmamba.datasets.breaking.kit import ARM, BODY, HEAD, LEG, load_kit
+from pcmamba.datasets.breaking.kit import load_kit
 from pcmamba.datasets.breaking.pieces import break_figure
 from pcmamba.datasets.breaking.posing import bone_transforms, skinned
 from pcmamba.datasets.breaking.remeshing import fused
 from pcmamba.datasets.breaking.synthetic import synthetic_figure
+from pcmamba.models.point_labels import ARM, BODY, HEAD, LEG
 from pcmamba.scans.model_input import MIN_POINTS
 
 

@@ -28,7 +28,7 @@ class Cell:
             axes = principal_axes(flat)[:2]
             low, high = (axes @ flat.T).min(1), (axes @ flat.T).max(1)
             low, high = low - 0.05 * (high - low), high + 0.05 * (high - low)
-            count = min(int(np.prod(high - low) * density), 5000)
+            count = min(int(np.prod(high - low) * density), 6000)
             walls.append(rng.uniform(low, high, (count, 2)) @ axes + offset * normal)
         warped = np.concatenate(walls)
         heights = self.normals @ warped.T - self.offsets[:, None]
@@ -46,7 +46,7 @@ def random_cell(points: np.ndarray, halvings: int, rough: bool, rng: Generator) 
     if not halvings:
         normals = unit(rng.normal(size=(rng.integers(3) if rough else 0, 3)))
         offsets = np.array([np.quantile(points @ n, rng.uniform(0.9, 1)) for n in normals])
-    elif rng.random() < 0.3:
+    elif rng.random() < (0.5 if halvings > 2 else 0.25):
         normals, offsets = _voronoi(points, 2**halvings, rng)
     else:
         normals, offsets = _halved(points, halvings, rng)

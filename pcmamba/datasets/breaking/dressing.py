@@ -7,7 +7,8 @@ import numpy as np
 from numpy.random import Generator
 
 from pcmamba.datasets.breaking.geometry import Waves, log_uniform, ramp, unit
-from pcmamba.datasets.breaking.kit import ARM, BODY, HEAD, Kit
+from pcmamba.datasets.breaking.kit import Kit
+from pcmamba.models.point_labels import ARM, BODY, HEAD
 from pcmamba.scans.sampling import lengths
 
 

@@ -13,20 +13,17 @@ from pcmamba.datasets.breaking.geometry import (
     Y,
     Z,
     blob,
-    face_vectors,
     join,
     lathe,
     loft,
     log_uniform,
     outline,
-    points_on,
     random_rotation,
     rotation,
-    weighted_indices,
 )
 from pcmamba.datasets.breaking.parts import MeshPart
-from pcmamba.datasets.breaking.surfaces import POINTS, patch, scanned, solid
-from pcmamba.scans.sampling import lengths
+from pcmamba.datasets.breaking.surfaces import POINTS, Surface, patch, scanned, shell, solid
+from pcmamba.models.point_labels import OTHER
 from pcmamba.scans.scan import Scan
 
 # All reach from -1 to 1 along each axis.
@@ -40,16 +37,44 @@ def foreign_object(rng: Generator) -> Scan:
     shares = np.array(list(MAKERS.values()))
     make = list(MAKERS)[rng.choice(len(shares), p=shares / shares.sum())]
     mesh = join(make(rng))
-    if make is _brick:
-        part = MeshPart(mesh, rng, 2 * POINTS)
-        cell = random_cell(part.points, int(rng.integers(1, 3)), True, rng)
-        points = solid(part, cell, len(part.points), rng)
-    elif make is _vessel and rng.random() < 0.1:
-        part = MeshPart(mesh, rng, 2 * POINTS)
-        points = patch(part, random_cell(part.points, 1, True, rng), len(part.points))
+    samples = 3 * POINTS if make in (_brick, _stone, _pot) else POINTS
+    part = MeshPart(mesh, np.full(len(mesh.faces), OTHER, np.uint8), rng, samples)
+    if make in (_brick, _stone):
+        cell = random_cell(part.points, int(rng.integers(make is _brick, 3)), True, rng)
+        surface = solid(part, cell, 2 * POINTS, rng)
+    elif make is _pot:
+        surface = _pot_sherd(part, rng)
     else:
-        points = points_on(mesh, weighted_indices(lengths(face_vectors(mesh)), POINTS, rng), rng)
-    return Scan(scanned(points, rng).astype(float), name="a foreign object")
+        surface = Surface(part.points, part.labels)
+    surface = scanned(surface, rng)
+    return Scan(surface.points, name="a foreign object", labels=surface.labels)
+
+
+def _pot_sherd(pot: MeshPart, rng: Generator) -> Surface:
+    """A piece of wall, plain or decorated, scanned from one side or all round."""
+    cell = random_cell(pot.points, int(rng.integers(1, 4)), rng.random() < 0.7, rng)
+    if rng.random() < 0.65:  # grooves, cords or a stamp
+        waves = Waves(rng, log_uniform(rng, 0.12, 0.6), 1, rng.choice([0, 0, 1]))
+        relief = np.tanh(2 * waves(pot.points)[:, :1]) * log_uniform(rng, 0.002, 0.015)
+        pot.points = pot.points + relief * pot.normals
+    if rng.random() < 0.5:
+        return patch(pot, cell, len(pot.points))
+    return shell(pot, cell, len(pot.points), log_uniform(rng, 0.02, 0.12), rng)
+
+
+def _pot(rng: Generator) -> list[Mesh]:
+    """Half of a smooth pot's wall, or less."""
+    along = np.linspace(0, 1, 24)
+    belly = rng.uniform(0, 0.6) * np.sin(rng.uniform(1.5, 5) * along + rng.uniform(0, 1))
+    pot = lathe(1 + belly, along * rng.uniform(1, 3), 48)
+    wall = pot.faces[96:-96]  # without the lids
+    return [Mesh(pot.vertices, wall[pot.vertices[wall[:, 0], 0] > rng.uniform(-0.5, 0.3)])]
+
+
+def _stone(rng: Generator) -> list[Mesh]:
+    stone = blob(rng.uniform(1.6, 4)).placed(rng.uniform([1, 0.5, 0.2], [1, 1, 0.8]))
+    lumps = Waves(rng, rng.uniform(2, 4), rng.uniform(0.03, 0.15), 2)
+    return [stone.placed(at=lumps(stone.vertices))]
 
 
 def _any(rng: Generator, *meshes: Mesh) -> Mesh:
@@ -213,6 +238,8 @@ def _assembly(rng: Generator) -> list[Mesh]:
 
 
 MAKERS: dict[Callable[[Generator], list[Mesh]], int] = {  # and how often each is used
+    _pot: 26,
+    _stone: 10,
     _brick: 12,
     _block: 14,
     _sheet: 4,

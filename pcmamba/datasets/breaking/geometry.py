@@ -141,4 +141,9 @@ class Waves:
         self.heights = (rng.normal(size=(8, 3)) * height / 2 / fineness).astype(np.float32)
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
-        return np.sin(points.astype(np.float32) @ self.wavenumbers + self.phases) @ self.heights
+        if not self.heights.any():
+            return np.zeros(points.shape, np.float32)
+        return (
+            np.sin(points.astype(np.float32, copy=False) @ self.wavenumbers + self.phases)
+            @ self.heights
+        )

@@ -8,8 +8,6 @@ import numpy as np
 from pcmamba.datasets.breaking.geometry import Mesh, components, face_vectors, unit
 from pcmamba.scans.sampling import lengths
 
-ARM, BODY, HEAD, LEG = range(4)
-
 
 class Kit:
     def __init__(self) -> None:

@@ -1,96 +1,130 @@
 """Break a whole labelled figure into pieces like those that are dug up."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
 
 from pcmamba.datasets.breaking.cuts import random_cell
-from pcmamba.datasets.breaking.geometry import Mesh, log_uniform
-from pcmamba.datasets.breaking.parts import MeshPart, Part, cloud_parts, mesh_parts, welded
-from pcmamba.datasets.breaking.surfaces import POINTS, patch, scanned, shell, solid
+from pcmamba.datasets.breaking.figure import CloudFigure, Figure, MeshFigure
+from pcmamba.datasets.breaking.geometry import log_uniform
+from pcmamba.datasets.breaking.mounts import mounted
+from pcmamba.datasets.breaking.parts import MeshPart, Part
+from pcmamba.datasets.breaking.surfaces import POINTS, Surface, patch, scanned, shell, sherd, solid
 from pcmamba.errors import PcmError
-from pcmamba.scans.sampling import lengths
+from pcmamba.models.point_labels import CLASSES, HEAD, OTHER
 from pcmamba.scans.scan import Scan
 
-CLASSES = ["arm", "body", "head", "leg"]
-SIZES = {"whole": 0.24, "half": 0.3, "quarter": 0.35, "eighth": 0.11}  # and their shares
-KINDS = {"patch": 0.38, "shell": 0.42, "solid": 0.2}
-SPARSE = 0.2  # the share of pieces that are only the vertices of a coarse mesh
+SIZES = ["whole", "half", "quarter", "eighth"]
+SIZE_SHARES = [0.22, 0.28, 0.34, 0.16]
+HEAD_SIZE_SHARES = [0.22, 0.22, 0.28, 0.28]  # even a small piece of a head can be told
+KINDS = {"patch": 0.34, "shell": 0.3, "sherd": 0.18, "solid": 0.18}  # and their shares
+WHOLE_FIGURES = 0.03  # the share of pieces that are the whole figure, or half of it
+OTHERS = 0.04  # the share that is cut from plinths and supports
+ACROSS_BORDERS = 0.45  # the share of parts that keep some of their neighbours
+SPARSE = 0.12  # the share of pieces that are only the vertices of a coarse mesh
+PIECES_A_PART = 12  # sampling a part costs more than cutting it
 SMALLEST = 200  # points; a sparse cloud is not cut into pieces with fewer
+LEAST_FIGURE = 0.2  # a piece with less than this share of figure on its outer face has no class
 
 
 @dataclass(frozen=True)
 class Piece:
-    scan: Scan  # points in the figure's unit, centred, in a random pose
-    label: int  # index into CLASSES
+    scan: Scan  # points in the figure's unit, centred, in a random pose, with POINT_LABELS
+    label: int | None  # into CLASSES: its largest part. None for what is not of the figure
     size: str
     kind: str
 
 
-def break_figure(figure: Scan, rng: Generator, pieces: int) -> list[Piece]:
-    """Draw `pieces` pieces, evenly from the classes that the figure has. They may overlap.
+def break_figure(scan: Scan, rng: Generator, pieces: int) -> list[Piece]:
+    """Cut `pieces` pieces, about evenly from the classes that the figure has. They may overlap.
 
-    Labels outside CLASSES, such as a plinth's, are left out. A figure without faces gives patches.
+    A figure without faces gives patches.
     """
-    parts, scale = _take_apart(figure, rng)
-    area = sum(
-        part.area for found in parts.values() for part in found if isinstance(part, MeshPart)
-    )
-    labels = np.resize(rng.permutation(list(parts)), pieces).tolist()
-    broken = []
-    for number, label in enumerate(labels):
-        part = parts[label][rng.integers(len(parts[label]))]
-        size = str(rng.choice(list(SIZES), p=list(SIZES.values())))
-        kind = str(rng.choice(list(KINDS), p=list(KINDS.values())))
-        if not isinstance(part, MeshPart):
-            kind = "patch"
-            if len(part.points) < SMALLEST * 2 ** list(SIZES).index(size):
-                size = "whole"
-        points = _surface(part, list(SIZES).index(size), kind, area, rng)
-        scan = Scan(scanned(points, rng) * scale, name=f"piece {number} of {figure.name}")
-        broken.append(Piece(scan, label, size, kind))
+    remedy = "Give each vertex a `label`: " + ", ".join(f"{i} {c}" for i, c in enumerate(CLASSES))
+    if scan.labels is None:
+        raise PcmError(f"{scan.name} has no labels. {remedy}.")
+    figure = MeshFigure(scan) if len(scan.faces) else CloudFigure(scan, rng)
+    if not figure.stretches:
+        raise PcmError(f"{scan.name} has no labelled part large enough to break. {remedy}.")
+    broken: list[Piece] = []
+    for surface, size, kind in _surfaces(figure, pieces, rng):
+        surface = scanned(surface, rng)
+        name = f"piece {len(broken)} of {scan.name}"
+        points = Scan(surface.points * figure.scale, name=name, labels=surface.labels)
+        broken.append(Piece(points, largest_part(surface.labels), size, kind))
     return broken
 
 
-def _take_apart(figure: Scan, rng: Generator) -> tuple[dict[int, list[Part]], float]:
-    """The parts of each class, shrunk into the unit ball, and the scale that restores them."""
-    remedy = "Give each vertex a `label`: " + ", ".join(f"{i} {c}" for i, c in enumerate(CLASSES))
-    if figure.labels is None:
-        raise PcmError(f"{figure.name} has no labels. {remedy}.")
-    centred = figure.vertices - figure.vertices.mean(0)
-    scale = float(lengths(centred).max()) or 1.0
-    mesh = Mesh((centred / scale).astype(np.float32), figure.faces)
-    if len(mesh.faces):
-        mesh = welded(mesh)
-    parts = {}
-    for label in range(len(CLASSES)):
-        if len(mesh.faces):
-            found = mesh_parts(mesh, figure.labels, label, rng)
-        else:
-            found = cloud_parts(mesh.vertices[figure.labels == label], label, rng)
-        if found:
-            parts[label] = found
-    if not parts:
-        raise PcmError(f"{figure.name} has no labelled part large enough to break. {remedy}.")
-    return parts, scale
+def largest_part(point_labels: np.ndarray) -> int | None:
+    counts = np.bincount(point_labels, minlength=OTHER + 1)[: OTHER + 1]
+    if counts[:OTHER].sum() < LEAST_FIGURE * counts.sum():
+        return None
+    return int(counts[:OTHER].argmax())
 
 
-def _surface(
-    part: Part, halvings: int, kind: str, figure_area: float, rng: Generator
-) -> np.ndarray:
-    rough = rng.random() < (0.85 if kind == "solid" else 0.4)
+def _surfaces(figure: Figure, pieces: int, rng: Generator) -> Iterator[tuple[Surface, str, str]]:
+    """Each with its size and its kind."""
+    labels = [label for label in figure.stretches if label != OTHER]
+    wholes = rng.binomial(pieces, WHOLE_FIGURES) if len(labels) > 1 else 0
+    if wholes:
+        whole = figure.whole(rng)
+        for halvings in rng.integers(2, size=wholes).tolist():
+            cell = random_cell(whole.points, halvings, bool(halvings), rng)
+            yield patch(whole, cell, POINTS * 2**halvings), "figure", "patch"
+    counts = {OTHER: pieces - wholes}
+    if labels:
+        counts[OTHER] = rng.binomial(pieces - wholes, OTHERS) if OTHER in figure.stretches else 0
+        turns = np.resize(rng.permutation(labels), pieces - wholes - counts[OTHER])
+        counts |= {label: int((turns == label).sum()) for label in labels}
+    for label, count in counts.items():
+        for done in range(0, count, PIECES_A_PART):
+            part = _part(figure, label, rng)
+            for _ in range(min(PIECES_A_PART, count - done)):
+                yield _cut(part, label, figure.area, rng)
+
+
+def _part(figure: Figure, label: int, rng: Generator) -> Part:
+    stretches = figure.stretches[label]
+    crosses = label != OTHER and rng.random() < ACROSS_BORDERS
+    reach = log_uniform(rng, 0.04, 0.35) if crosses else 0.0
+    return figure.part(stretches[rng.integers(len(stretches))], reach, rng)
+
+
+def _cut(part: Part, label: int, figure_area: float, rng: Generator) -> tuple[Surface, str, str]:
+    halvings = int(rng.choice(len(SIZES), p=HEAD_SIZE_SHARES if label == HEAD else SIZE_SHARES))
+    if not isinstance(part, MeshPart):
+        halvings = halvings if len(part.points) >= SMALLEST * 2**halvings else 0
+        cell = random_cell(part.points, halvings, rng.random() < 0.4, rng)
+        return patch(part, cell, POINTS * 2**halvings), SIZES[halvings], "patch"
+
+    kind = str(rng.choice(list(KINDS), p=list(KINDS.values())))
+    on_stand = not halvings and label != OTHER and rng.random() < (0.3 if label == HEAD else 0.08)
+    kind = "solid" if on_stand else kind
+    rough = rng.random() < (0.85 if kind in ("solid", "sherd") else 0.35)
     cell = random_cell(part.points, halvings, rough, rng)
     samples = POINTS * 2**halvings
-    if isinstance(part, MeshPart) and rng.random() < SPARSE:
-        part = part.sparse(log_uniform(rng, 130, 900) * 2**halvings, rng)
-    if kind == "patch" or not isinstance(part, MeshPart):
-        return patch(part, cell, samples)
-    if kind == "solid":
-        return solid(part, cell, samples * 3 // 4, rng)
-    # A potter keeps to one thickness all over a figure, or suits it to the part.
-    if rng.random() < 0.55:
-        thickness = min(log_uniform(rng, 0.004, 0.028) * figure_area**0.5, 0.9 * part.radius)
+    if rng.random() < SPARSE:
+        part = part.sparse(log_uniform(rng, 150, 1800) * 2**halvings, rng)
+    if kind == "patch":
+        surface = patch(part, cell, samples)
+    elif kind == "solid":
+        surface = solid(part, cell, samples * 3 // 4, rng)
+    elif kind == "sherd":
+        thickness = rng.uniform(0.15, 0.55) * part.interior.deepest
+        surface = sherd(part, cell, samples // 2, thickness, rng)
     else:
-        thickness = log_uniform(rng, 0.07, 0.55) * part.radius
-    return shell(part, cell, samples // 2, thickness, rng)
+        surface = shell(part, cell, samples // 2, _wall(part, figure_area, rng), rng)
+    if on_stand:
+        surface = mounted(surface, part, samples * 3 // 4, rng)
+    if len(surface.points) < SMALLEST // 2:  # the cell missed a thin part
+        return Surface(part.points[:POINTS], part.labels[:POINTS]), "whole", "patch"
+    return surface, SIZES[halvings], kind
+
+
+def _wall(part: MeshPart, figure_area: float, rng: Generator) -> float:
+    """A potter keeps to one thickness all over a figure, or suits it to the part."""
+    if rng.random() < 0.65:
+        return log_uniform(rng, 0.004, 0.024) * figure_area**0.5
+    return log_uniform(rng, 0.07, 0.5) * part.radius

@@ -4,8 +4,9 @@ import numpy as np
 from numpy.random import Generator
 
 from pcmamba.datasets.breaking.geometry import X, Y, Z, rotation, swing, unit
-from pcmamba.datasets.breaking.kit import ARM, Kit
+from pcmamba.datasets.breaking.kit import Kit
 from pcmamba.datasets.breaking.shaping import FINGERS
+from pcmamba.models.point_labels import ARM
 
 Turns = dict[str, np.ndarray]  # by joint name; limbs are posed as left ones and then mirrored
 MIRROR = np.diag([-1.0, 1, 1])

@@ -4,7 +4,8 @@ import numpy as np
 from numpy.random import Generator
 
 from pcmamba.datasets.breaking.geometry import log_uniform, unit
-from pcmamba.datasets.breaking.kit import HEAD, Kit
+from pcmamba.datasets.breaking.kit import Kit
+from pcmamba.models.point_labels import HEAD
 from pcmamba.scans.sampling import lengths
 
 FINGERS = ("index", "middle", "ring", "pinky")

@@ -6,7 +6,7 @@ from numpy.random import Generator
 from pcmamba.datasets.breaking.accessories import robe, worn
 from pcmamba.datasets.breaking.dressing import dressed
 from pcmamba.datasets.breaking.geometry import Mesh, Waves, Z, join, log_uniform, rotation
-from pcmamba.datasets.breaking.kit import ARM, BODY, HEAD, LEG, Kit, load_kit
+from pcmamba.datasets.breaking.kit import Kit, load_kit
 from pcmamba.datasets.breaking.posing import (
     LEGS,
     bone_transforms,
@@ -17,6 +17,7 @@ from pcmamba.datasets.breaking.posing import (
 )
 from pcmamba.datasets.breaking.remeshing import coarsened, fused
 from pcmamba.datasets.breaking.shaping import bone_stretches, shaped, simplified, stylised
+from pcmamba.models.point_labels import ARM, BODY, HEAD, LEG
 from pcmamba.scans.sampling import lengths
 from pcmamba.scans.scan import Scan
 

@@ -1,4 +1,4 @@
-"""Pieces of whole figures: the user's labelled ones, or made-up ones."""
+"""Pieces of whole figures: the user's labelled ones, made-up ones, or both."""
 
 from dataclasses import replace
 from functools import partial
@@ -6,39 +6,59 @@ from pathlib import Path
 
 import numpy as np
 
-from pcmamba.datasets.breaking.pieces import CLASSES, break_figure
+from pcmamba.datasets.breaking.pieces import break_figure
 from pcmamba.datasets.breaking.synthetic import synthetic_figure
 from pcmamba.datasets.clouds import content_hash
 from pcmamba.datasets.conversion import Conversion, Entry, SourceOptions
 from pcmamba.datasets.fingerprint import fingerprint
+from pcmamba.datasets.prepared import SPLITS, Split
 from pcmamba.datasets.sources.locate import inside_wrappers, matching
 from pcmamba.datasets.splits import SplitRules
+from pcmamba.models.point_labels import CLASSES, POINT_LABELS
 from pcmamba.scans.folders import files_below
 from pcmamba.scans.handling import FRAGMENT_HANDLING
 from pcmamba.scans.model_input import model_input
 from pcmamba.scans.read import read_scan
 from pcmamba.scans.scan import Scan
 
+SYNTHETIC_FIGURES = 200
 MOST_HELD_OUT = 2000  # pieces, in each of validation and test
+MOST_OF_HELD_OUT = 160  # pieces of a figure in a val or test folder
+MOST_OF_MADE_UP = 36  # pieces of a made-up figure beside real ones: another figure teaches more
+DENSE = 2 * FRAGMENT_HANDLING.points
 
 
-def convert(request: SourceOptions) -> Conversion:
-    made_up = request.kind == "synthetic"
-    entries = _made_up(request) if made_up else _from_files(request)
+def convert(options: SourceOptions) -> Conversion:
+    made_up = options.kind == "synthetic"
+    if made_up:
+        entries = _made_up(options.seed, options.figures or SYNTHETIC_FIGURES, None)
+    else:
+        entries = _from_files(options)
+    given = {entry.split for entry in entries}
+    if not made_up:
+        entries += _made_up(options.seed, options.figures or 0, "train")
+    rules = SplitRules(
+        published=bool(given & {"val", "test"}),
+        remembered=not made_up,
+        most_val=MOST_HELD_OUT,
+        most_test=MOST_HELD_OUT,
+    )
     return Conversion(
         entries,
         len(entries),
         FRAGMENT_HANDLING,
         list(CLASSES),
-        SplitRules(remembered=not made_up, most_val=MOST_HELD_OUT, most_test=MOST_HELD_OUT),
-        divide=partial(_pieces, request.seed, request.pieces),
+        rules,
+        point_labels=POINT_LABELS,
+        divide=partial(_pieces, options.seed, options.pieces),
     )
 
 
-def _made_up(request: SourceOptions) -> list[Entry]:
-    names = [f"figure-{request.seed}-{number:05}" for number in range(request.figures)]
+def _made_up(seed: int, count: int, split: Split | None) -> list[Entry]:
+    names = [f"figure-{seed}-{number:05}" for number in range(count)]
+    tags = {"figure": "synthetic"} if split else {}
     return [
-        Entry(name, name, partial(_figure, request.seed, number), None, group=name)
+        Entry(name, name, partial(_figure, seed, number), None, split, name, tags)
         for number, name in enumerate(names)
     ]
 
@@ -47,23 +67,33 @@ def _figure(seed: int, number: int) -> Scan:
     return synthetic_figure(np.random.default_rng([seed, number]))
 
 
-def _from_files(request: SourceOptions) -> list[Entry]:
-    root, files = request.source.parent, [request.source]
-    if request.source.is_dir():
-        files = matching(files_below(request.source), "*.ply")
-        root = inside_wrappers(request.source, files)
+def _from_files(options: SourceOptions) -> list[Entry]:
+    """[SPLIT/][STATUE/]FILE."""
+    root, files = options.source.parent, [options.source]
+    if options.source.is_dir():
+        files = matching(files_below(options.source), "*.ply")
+        root = inside_wrappers(options.source, files, SPLITS)
     if not files:
-        raise request.wrong_source()
+        raise options.wrong_source()
     entries = []
     for file in files:
         name: Path = file.relative_to(root).with_suffix("")
+        split = next((split for split in SPLITS if name.parent.parts[:1] == (split,)), None)
+        statue = name.parts[1 if split else 0]
         load = partial(read_scan, file)
-        entries.append(Entry(name.as_posix(), str(file), load, None, group=name.parts[0]))
+        entries.append(Entry(name.as_posix(), str(file), load, None, split, statue))
     return entries
 
 
 def _pieces(seed: int, count: int, entry: Entry) -> list[Entry]:
     figure = entry.scan()
+    if entry.split in ("val", "test"):
+        count = min(count, MOST_OF_HELD_OUT)
+    elif entry.tags:
+        count = min(count, MOST_OF_MADE_UP)
+    if figure.labels is not None:  # a bust gives half as many as a whole figure
+        present = np.isin(range(len(CLASSES)), figure.labels).sum()
+        count = -(-count * max(present, 1) // len(CLASSES))
     # Seeded by its content, a figure breaks the same way whatever else is in the folder.
     rng = np.random.default_rng([seed, int(content_hash(figure.vertices), 16)])
     pieces = break_figure(figure, rng, count)
@@ -73,9 +103,10 @@ def _pieces(seed: int, count: int, entry: Entry) -> list[Entry]:
             entry,
             id=f"{entry.id}/{number}",
             content=piece.scan,
-            label=CLASSES[piece.label],
+            label=None if piece.label is None else CLASSES[piece.label],
             tags={"size": piece.size, "kind": piece.kind},
             figure=whole,
+            is_clean=len(piece.scan.vertices) >= DENSE,
         )
         for number, piece in enumerate(pieces)
     ]
