@@ -13,11 +13,17 @@ from pcmamba.models.manbo import ManboSettings
 from pcmamba.models.mlgtm import MlgtmSettings
 from pcmamba.models.point_mae import PointMaeSettings
 from pcmamba.models.pointnet import PointNetSettings
+from pcmamba.models.relief import ReliefSettings
 from pcmamba.presets import merged, read_preset
 
 MOST_CLASSES = 1_000_000
 ModelSettings = Annotated[
-    ManboSettings | MlgtmSettings | PointMaeSettings | DgcnnSettings | PointNetSettings,
+    ManboSettings
+    | MlgtmSettings
+    | ReliefSettings
+    | PointMaeSettings
+    | DgcnnSettings
+    | PointNetSettings,
     Field(discriminator="architecture"),
 ]
 
@@ -36,7 +42,7 @@ def create_model(name: str, classes: int, **changes: Any) -> PointClassifier:
     """A fresh classifier: (batch, points, 3) -> logits. `changes` are `model.*` settings."""
     if not isinstance(classes, Integral) or not 1 <= classes <= MOST_CLASSES:
         raise UsageError(f"classes must be a count from 1 to {MOST_CLASSES:,}, not {classes!r}.")
-    return PointClassifier(model_settings(name, **changes), classes)
+    return model_settings(name, **changes).classifier(classes)
 
 
 def wrong_setting(error: ValidationError, known: Iterable[str], architecture: str) -> UsageError:

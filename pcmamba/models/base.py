@@ -1,6 +1,6 @@
 """What every architecture provides, and the classifier that is built on it."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 from torch import Tensor, nn
@@ -37,8 +37,13 @@ class Architecture(Record):
     head_bias: bool = False
     dropout: Rate = 0.5
 
+    labels_points: ClassVar[bool] = False  # its classifier can also say what each point is
+
     def backbone(self) -> "Backbone":
         raise NotImplementedError
+
+    def classifier(self, classes: int) -> "PointClassifier":
+        return PointClassifier(self, classes)
 
     def segmenter(self, categories: int, parts: int) -> nn.Module | None:
         """(batch, points, 3), (batch,) categories -> (batch, points, parts), if the model can."""

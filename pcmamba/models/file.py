@@ -15,10 +15,11 @@ from torch.overrides import TorchFunctionMode
 
 from pcmamba.errors import PcmError, UsageError
 from pcmamba.models.architectures import ModelSettings
-from pcmamba.models.base import PointClassifier, require_sound_classes
+from pcmamba.models.base import require_sound_classes
 from pcmamba.models.calibration import Calibration
 from pcmamba.models.lineage import Lineage
 from pcmamba.models.manbo import ManboSettings
+from pcmamba.models.point_labels import POINT_LABELS
 from pcmamba.models.reconstruction import Reconstructor
 from pcmamba.progress import log
 from pcmamba.records import Record
@@ -37,6 +38,7 @@ class ModelCard(Record):
     model: ModelSettings
     classes: list[str] = []  # for parts, the categories
     part_offsets: list[int] = []
+    point_labels: list[str] = []  # of a classifier that was taught what each point is
     handling: InputHandling
     # Draws of a scan that are averaged. Sets hold one, so with one `eval` and `classify` agree.
     views: int = Field(1, ge=1, le=16)
@@ -52,13 +54,17 @@ class ModelCard(Record):
             raise ValueError("it has no classes")
         if (self.task == "parts") != bool(self.part_offsets):
             raise ValueError("part_offsets do not fit the task")
+        if self.point_labels and not (
+            self.model.labels_points and self.point_labels == POINT_LABELS
+        ):
+            raise ValueError("point_labels do not fit the architecture")
         return self
 
     def build(self) -> nn.Module:
         """The network, with fresh weights."""
         network: nn.Module | None = None
         if self.task == "classes":
-            network = PointClassifier(self.model, len(self.classes))
+            network = self.model.classifier(len(self.classes))
         elif self.task == "parts":
             network = self.model.segmenter(len(self.classes), max(self.part_offsets, default=0))
         elif isinstance(self.model, ManboSettings):

@@ -14,6 +14,7 @@ from pcmamba.ops.edges import (
 from pcmamba.ops.hilbert import hilbert_codes, hilbert_keys, hilbert_order
 from pcmamba.ops.norm import norm_relu
 from pcmamba.ops.operation import fuses
+from pcmamba.ops.pairs import pair_max
 from pcmamba.ops.patches import linear_max, patch_attention
 from pcmamba.ops.pointwise import beside_gates, gelu, rms_norm
 from pcmamba.ops.products import linear
@@ -41,6 +42,7 @@ __all__ = [
     "neighbour_max",
     "neighbour_offsets",
     "norm_relu",
+    "pair_max",
     "patch_attention",
     "rms_norm",
     "selective_scan",
