@@ -26,7 +26,7 @@ FEWEST_FOREIGN, MOST_FOREIGN = 200, 5000  # different objects in a run
 class Batch:
     points: Tensor  # (samples + foreign objects, n, 3); the foreign objects come last
     labels: Tensor  # (samples,)
-    parts: Tensor | None = None  # (samples, n)
+    parts: Tensor | None = None  # (samples + foreign objects, n)
     mixed_labels: Tensor | None = None  # (samples, classes), after RSMix
     share: float = 1.0  # this process's weight in the mean over processes
 
@@ -35,6 +35,9 @@ class Source(Protocol):
     """Where a run's samples come from. `SetSource` reads them from a prepared set."""
 
     samples: int  # that make an epoch
+
+    def foreign(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """Real objects of no class, and their points' labels, if it has any."""
 
     def draw(self, step: int, places: slice) -> Batch:
         """These places of the step's batch, not yet augmented, with `settings.points` or more.
@@ -58,7 +61,7 @@ class SetSource:
         labels = np.zeros(len(prepared.points), np.int64)
         labels[train.rows] = train.labels
         self.arrays = [prepared.points[:, :pool], labels]
-        if settings.task == "parts" and prepared.parts is not None:
+        if prepared.parts is not None and (settings.task == "parts" or prepared.index.point_labels):
             self.arrays.append(prepared.parts[:, :pool])
         self.on_device: list[Tensor] = []
         if device.type == "cuda" and self.arrays[0].nbytes < torch.cuda.mem_get_info(device)[0] / 4:
@@ -74,6 +77,14 @@ class SetSource:
             return Batch(*(array[rows] for array in self.on_device))  # type: ignore[arg-type]
         taken = (torch.from_numpy(array[rows.numpy()]).to(self.device) for array in self.arrays)
         return Batch(*taken)  # type: ignore[arg-type]
+
+    def foreign(self) -> tuple[np.ndarray, np.ndarray] | None:
+        prepared, points = self.train.prepared, self.settings.points
+        rows = prepared.foreign_rows("train")
+        if prepared.parts is None or not len(rows):
+            return None
+        rows = np.sort(np.random.default_rng(0).permutation(rows)[:MOST_FOREIGN])
+        return prepared.points[rows, :points], prepared.parts[rows, :points]
 
     def _rows(self, epoch: int) -> Tensor:
         """(steps, batch size). With `balance`, every class is drawn equally often."""
@@ -125,7 +136,7 @@ class Batches:
         points, replaced = rsmix(batch.points, self.settings.graft)
         own = F.one_hot(batch.labels, len(self.card.classes)).float()
         mixed_labels = own.lerp(own.roll(1, 0), replaced[:, None])
-        return replace(batch, points=points, mixed_labels=mixed_labels)
+        return replace(batch, points=points, parts=None, mixed_labels=mixed_labels)
 
     def _foreign_count(self, step: int, samples: int) -> int:
         """Fractions carry over from step to step, so the share holds for a batch of any size."""
@@ -134,11 +145,17 @@ class Batches:
         return math.floor((step + 1) * each_step + phase) - math.floor(step * each_step + phase)
 
     def _with_foreign(self, batch: Batch, count: int) -> Batch:
-        chosen = torch.randint(len(self._foreign), (count,), device=self.device)
-        objects = augment(self._foreign[chosen], self.settings.augment, self.principal)
-        return replace(batch, points=torch.cat((batch.points, objects)))
+        clouds, labels = self._foreign
+        chosen = torch.randint(len(clouds), (count,), device=self.device)
+        objects = self._augmented(Batch(clouds[chosen], chosen, labels[chosen]))
+        assert objects.parts is not None
+        parts = None if batch.parts is None else torch.cat((batch.parts, objects.parts))
+        return replace(batch, points=torch.cat((batch.points, objects.points)), parts=parts)
 
     @cached_property
-    def _foreign(self) -> Tensor:
+    def _foreign(self) -> tuple[Tensor, Tensor]:
         count = np.clip(self.source.samples * self.settings.foreign, FEWEST_FOREIGN, MOST_FOREIGN)
-        return torch.from_numpy(foreign_clouds(int(count), self.card.handling)).to(self.device)
+        clouds, labels = foreign_clouds(int(count), self.card.handling)
+        if real := self.source.foreign():
+            clouds, labels = np.concatenate((clouds, real[0])), np.concatenate((labels, real[1]))
+        return torch.from_numpy(clouds).to(self.device), torch.from_numpy(labels).to(self.device)

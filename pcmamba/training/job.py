@@ -31,7 +31,13 @@ from pcmamba.training.settings import (
     validated,
 )
 
-_POINT_COUNTS = ("model.patches", "model.patch_size", "model.neighbours", "model.points")
+_POINT_COUNTS = (
+    "model.patches",
+    "model.patch_size",
+    "model.neighbours",
+    "model.points",
+    "model.places",
+)
 _UPRIGHT_ONLY = ("shift", "spin", "turn")  # of `augment`
 
 

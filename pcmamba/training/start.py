@@ -8,8 +8,11 @@ from pcmamba.errors import PcmError
 from pcmamba.models.file import ModelCard, load_model
 from pcmamba.models.manbo import MAX_POOLED_LAYER
 from pcmamba.models.published import is_published_checkpoint, published_weights
+from pcmamba.models.relief import RELIEF_LAYERS
 
 _OUTPUTS = ("output.weight", "output.bias")  # a row for each class
+# Layers that may be on one side alone: MANBO's pooling head, LMGA on PointMamba, MLGTM's relief.
+_OPTIONAL = (MAX_POOLED_LAYER, "lmga", *RELIEF_LAYERS)
 
 
 def load_start(network: nn.Module, card: ModelCard, start: str) -> str:
@@ -53,12 +56,11 @@ def _layer(name: str) -> str:
 
 
 def _require_same_backbone(start: str, given: dict[str, Tensor], fresh: dict[str, Tensor]) -> None:
-    """Only these layers may be on one side alone: the pooling head, and LMGA on PointMamba."""
     for name in sorted(given.keys() | fresh.keys()):
         theirs, ours = (
             tuple(side[name].shape) if name in side else "absent" for side in (given, fresh)
         )
-        optional = "absent" in (theirs, ours) and _layer(name) in (MAX_POOLED_LAYER, "lmga")
+        optional = "absent" in (theirs, ours) and _layer(name) in _OPTIONAL
         if name.startswith("backbone.") and theirs != ours and not optional:
             raise PcmError(
                 f"--from {start}: its weights do not fit ({name} is {theirs} there and {ours} "

@@ -68,12 +68,17 @@ class Task:
 
     def _card(self, job: Job) -> ModelCard:
         settings, index = job.settings, job.prepared.index
+        # RSMix leaves a cloud without labels for its points.
+        labels_points = (
+            self.outputs == "classes" and settings.model.labels_points and not settings.graft
+        )
         return ModelCard(
             name=job.model,
             task=self.outputs,
             model=settings.model,
             classes=[] if self.outputs == "reconstruction" else self.splits.train.classes,
             part_offsets=index.part_offsets if self.outputs == "parts" else [],
+            point_labels=index.point_labels if labels_points else [],
             handling=index.handling.model_copy(update={"points": settings.points}),
             origin={
                 "pcmamba": __version__,
@@ -93,13 +98,21 @@ class ClassTask(Task):
     outputs = "classes"
 
     def losses(self, forward: nn.Module, batch: Batch) -> dict[str, Tensor]:
-        logits, samples = forward(batch.points).float(), len(batch.labels)
+        if not self.card.point_labels:
+            return {"loss": self._class_loss(forward(batch.points), batch)}
+        assert batch.parts is not None
+        logits, places = forward(batch.points, with_places=True)
+        point_loss = losses.part_loss(places.logits.float(), batch.parts.gather(1, places.rows), 0)
+        return {"loss": self._class_loss(logits, batch) + point_loss, "point_loss": point_loss}
+
+    def _class_loss(self, logits: Tensor, batch: Batch) -> Tensor:
+        logits, samples = logits.float(), len(batch.labels)
         targets = batch.labels if batch.mixed_labels is None else batch.mixed_labels
         loss = losses.class_loss(logits[:samples], targets, self.settings.smoothing)
         if self.settings.foreign:
             loss = loss + losses.outlier_loss(logits, samples)
         penalty = self.network.backbone.penalty
-        return {"loss": loss if penalty is None else loss + penalty}
+        return loss if penalty is None else loss + penalty
 
     def validation_metric(self, scores: dict[str, float]) -> float:
         return scores["mean_class_accuracy" if self.settings.balance else "overall_accuracy"]

@@ -1,3 +1,3 @@
-# Virtually broken figures, on which the bundled model is trained.
+# Made-up figures, virtually broken.
 extends: terracotta
 data: synthetic

@@ -25,16 +25,27 @@ presets:
   shapenetpart: {batch_size: 16, smoothing: 0.1, model.points: [512, 128, 64, 32, 16]}
   terracotta: &fragments
     start: bundled
+    points: 2048
     epochs: 10
     lr: 1.0e-3
     smoothing: 0.05
-    augment: {scale: [0.9, 1.1], jitter: 0.006, warp: 0.04}
-    model: {points: [192, 96, 48, 24, 12], dropout: 0.1}
+    augment: {scale: [0.87, 1.15], jitter: 0.003, warp: 0.05}
+    model: {architecture: mlgtm-relief, points: [192, 96, 48, 24, 12], dropout: 0.1}
+  statues:
+    <<: *fragments
+    foreign: 0.12
+    epochs: 4
+    batch_size: 48
+    lr: 5.0e-3
+    warmup: 0.02
+    augment.mirror: true  # not for a user's classes, which may tell left from right
   synthetic:
     <<: *fragments
     start: scratch
+    points: 1024
+    model.architecture: mlgtm
     epochs: 9
     batch_size: 64
     lr: 6.0e-3
     warmup: 0.02
-    augment.mirror: true  # not for a user's classes, which may tell left from right
+    augment.mirror: true
