@@ -1,6 +1,7 @@
-"""Time whole `pcm` commands and their Python calls, on small and large inputs. Needs Unix.
+"""Time whole `pcm` commands, and `classify` side by side with an earlier commit. Needs Unix.
 
-python benchmarks/commands.py [--files 1000 10000] [--out docs/speed.md]
+git worktree add ../earlier 23069c3
+python benchmarks/commands.py ../earlier [--only classify commands] [--out docs/speed.md]
 """
 
 import argparse
@@ -15,22 +16,13 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
-from timing import markdown_table, publish
+from timing import CHECKOUT, in_checkout, markdown_table, publish
 
 import pcmamba
 from pcmamba.scans.write import write_ply
 
 PCM = [sys.executable, "-m", "pcmamba"]
-EXAMPLE = Path(__file__).parents[1] / "examples" / "fragment.ply"
-PREPARE = {"`pcm prepare`": "prepare terracotta scans"}
-CLASSIFY = {"`pcm classify`": "classify scans --json"}
-ONE_EPOCH = "--set epochs=1 --set min_steps=1"
-OTHERS = {
-    "`pcm pretrain`, one epoch": f"pretrain manbo-small --data terracotta {ONE_EPOCH}",
-    "`pcm finetune`, one epoch": f"finetune mlgtm-small --preset terracotta {ONE_EPOCH} --out run",
-    "`pcm eval --split train`": "eval run --split train",
-    "`pcm classify --report`": "classify scans --report sheet.html",
-}
+EXAMPLE = CHECKOUT / "examples" / "fragment.ply"
 
 
 class Cost(NamedTuple):
@@ -39,20 +31,44 @@ class Cost(NamedTuple):
     megabytes: float  # of the largest process
 
 
-def cost(command: list, folder: Path, repeats: int = 1, **environment: str) -> Cost:
-    """The median run."""
-    runs = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        process = subprocess.Popen(command, cwd=folder, env=os.environ | environment, **quiet)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
-        if status:
-            sys.exit(f"Failed: {' '.join(map(str, command))}")
-        megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-        runs.append(Cost(seconds, (usage.ru_utime + usage.ru_stime) / seconds, megabytes))
-    return sorted(runs)[repeats // 2]
+def cost(command: list, folder: Path, checkout: Path = CHECKOUT, **variables: str) -> Cost:
+    start = time.perf_counter()
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    process = subprocess.Popen(command, cwd=folder, env=in_checkout(checkout) | variables, **quiet)
+    _, status, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - start
+    if status:
+        sys.exit(f"Failed in {checkout}: {' '.join(map(str, command))}")
+    megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    return Cost(seconds, (usage.ru_utime + usage.ru_stime) / seconds, megabytes)
+
+
+def write_scans(folder: Path, count: int) -> None:
+    """Copies of the example fragment, each stretched in its own way."""
+    vertices, rng = pcmamba.read_scan(EXAMPLE).vertices, np.random.default_rng(0)
+    for number in range(count):
+        stretched = vertices * rng.uniform(0.8, 1.2, 3)
+        write_ply(folder / ("arm", "leg")[number % 2] / f"{number}.ply", stretched)
+
+
+def classify_table(folder: Path, options: argparse.Namespace) -> str:
+    checkouts, rows = (options.earlier, CHECKOUT), []
+    write_scans(folder / "few", 8)
+    for checkout in checkouts:  # compiles what is not yet cached
+        cost([*PCM, "classify", "few", "--report", "few.html"], folder, checkout)
+        (folder / "few.html").unlink()
+    for title, words in ("", ["--json"]), (" --report", ["--report", "sheet.html"]):
+        print(f"classify{title}", file=sys.stderr)
+        times = []
+        for _ in range(options.turns):
+            for checkout in checkouts:
+                with TemporaryDirectory(dir=folder) as fresh:
+                    command = [*PCM, "classify", folder / "scans", *words]
+                    times.append(cost(command, Path(fresh), checkout).seconds)
+        before, now = min(times[::2]), min(times[1::2])
+        work = f"`pcm classify{title}`, {options.files:,} files"
+        rows.append([work, f"{before:.1f}", f"{now:.1f}", f"{before / now:.2f}x"])
+    return markdown_table([f"Seconds, best of {options.turns}", "Before", "Now", "Ratio"], rows)
 
 
 def write_large(folder: Path) -> None:
@@ -61,15 +77,12 @@ def write_large(folder: Path) -> None:
     write_ply(folder / "large.ply", dense + rng.normal(size=dense.shape) * np.ptp(vertices) / 500)
 
 
-def start_up(folder: Path) -> Iterator[tuple[str, Cost]]:
+def command_costs(folder: Path, files: int) -> Iterator[tuple[str, Cost]]:
     with ProcessPoolExecutor(1) as pool:  # a command's peak memory starts from its parent's
         pool.submit(write_large, folder).result()
+    first = cost([*PCM, "classify", EXAMPLE], folder, NUMBA_CACHE_DIR=str(folder / "kernels"))
+    yield "The first `pcm classify`, which compiles", first
     call = f"import pcmamba; pcmamba.load().classify({str(EXAMPLE)!r})"
-    cache = {"NUMBA_CACHE_DIR": str(folder / "kernels")}
-    yield (
-        "The first `pcm classify`, which compiles",
-        cost([*PCM, "classify", EXAMPLE], folder, **cache),
-    )
     for name, command in {
         '`python -c "import torch"`': [sys.executable, "-c", "import torch"],
         "`pcm --help`": [*PCM, "--help"],
@@ -77,36 +90,35 @@ def start_up(folder: Path) -> Iterator[tuple[str, Cost]]:
         "The same from Python": [sys.executable, "-c", call],
         "`pcm classify`, 5 million points": [*PCM, "classify", "large.ply"],
     }.items():
-        yield name, cost(command, folder, 3, **cache)
+        yield name, min(cost(command, folder) for _ in range(2))
+    yield f"`pcm prepare`, {files:,} files", cost([*PCM, "prepare", "terracotta", "scans"], folder)
 
 
-def on_files(folder: Path, count: int, commands: dict[str, str]) -> Iterator[tuple[str, Cost]]:
-    vertices, rng = pcmamba.read_scan(EXAMPLE).vertices, np.random.default_rng(0)
-    with TemporaryDirectory(dir=folder) as name:
-        for number in range(count):
-            stretched = vertices * rng.uniform(0.8, 1.2, 3)
-            write_ply(Path(name, "scans", ("arm", "leg")[number % 2], f"{number}.ply"), stretched)
-        for title, words in commands.items():
-            yield f"{title}, {count:,} files", cost([*PCM, *words.split()], Path(name))
+def commands_table(folder: Path, options: argparse.Namespace) -> str:
+    rows = [
+        (work, f"{each.seconds:.2f}", f"{each.busy:.1f}", f"{each.megabytes:.0f}")
+        for work, each in command_costs(folder, options.files)
+    ]
+    return markdown_table(("Work", "Seconds", "Cores busy", "Peak MB"), rows)
+
+
+TABLES = {"classify": classify_table, "commands": commands_table}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--files", type=int, nargs="*", default=[1000, 10_000])
-    parser.add_argument("--out", type=Path, help="the page whose table is rewritten")
+    parser.add_argument("earlier", type=Path, help="a checkout of the commit to compare with")
+    parser.add_argument("--only", nargs="+", choices=TABLES, default=list(TABLES))
+    parser.add_argument("--files", type=int, default=1000)
+    parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--out", type=Path, help="the page whose tables are rewritten")
     options = parser.parse_args()
     with TemporaryDirectory() as name:
-        costs = list(start_up(Path(name)))
-        for count in options.files:
-            costs += on_files(Path(name), count, PREPARE | CLASSIFY)
-        for count in 30, 300:
-            costs += on_files(Path(name), count, PREPARE | OTHERS)
-    rows = [(work, f"{c.seconds:.2f}", f"{c.busy:.1f}", f"{c.megabytes:.0f}") for work, c in costs]
-    publish(
-        "commands", markdown_table(("Work", "Seconds", "Cores busy", "Peak MB"), rows), options.out
-    )
+        write_scans(Path(name, "scans"), options.files)
+        for table in options.only:
+            publish(table, TABLES[table](Path(name), options), options.out)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
-"""Time the CPU kernels and a training step against the installed peers, and write the tables.
+"""Time the CPU kernels against the installed peers, and write the tables.
 
 pip install ".[bench]"
-python benchmarks/cpu.py [--only scan search step] [--out docs/speed.md]
+python benchmarks/cpu.py [--only scan search] [--out docs/speed.md]
 """
 
 import argparse
@@ -21,21 +21,16 @@ from cases import (
     Scan,
     Side,
     measure,
-    model_side,
-    on_its_backend,
     our_search,
     patch_means,
     search_sides,
     sphere,
     versions,
 )
-from timing import markdown_table, median_ms, publish
+from timing import markdown_table, publish
 from torch import Tensor
-from torch.utils.flop_counter import FlopCounterMode
 
-import pcmamba
-from pcmamba.ops.devices import has_bfloat16, reuse_freed_memory
-from pcmamba.profiling.meters import peaks_within
+from pcmamba.ops.devices import reuse_freed_memory
 
 THREADS = ThreadPoolExecutor(torch.get_num_threads())
 
@@ -115,55 +110,9 @@ def peer_table(cases: Callable[[], Iterator[Case]]) -> str:
     return markdown_table(["Work; times in ms", "Ours", *peers, "Against the fastest"], rows)
 
 
-def peak_megabytes(side: Side) -> float:
-    def spans(read: Callable[[], str]) -> dict[str, tuple[str, str]]:
-        start = read()
-        side.timed()
-        return {"step": (start, read())}
-
-    with on_its_backend(side):
-        return peaks_within(spans, torch.device("cpu"))["step"] / 1e6
-
-
-def step_table() -> str:
-    square = torch.randn(2048, 2048)
-    peak_rate = max(2 * 2048**3 / median_ms(lambda: square @ square, 0.3) for _ in range(3))  # a ms
-    rows = []
-    for name, batch, n in (
-        ("manbo", 8, 2048),
-        ("mlgtm", 8, 1024),
-        ("manbo-small", 32, 1024),
-        ("mlgtm-small", 32, 1024),
-    ):
-        side = partial(model_side, pcmamba.create_model(name, 40), sphere(batch, n), training=True)
-        ours, plain = side("numba", torch.float32), side("reference", torch.float32)
-        [(_, our_ms, _, plain_ms, *_)] = measure(
-            Case(name, 2e-2, [ours, plain]), seconds=6, warm_up=2
-        )
-        with FlopCounterMode(display=False) as products:
-            ours.timed()
-        default_ms = float(our_ms)
-        if has_bfloat16(torch.device("cpu")):
-            default_ms = median_ms(side("numba", torch.bfloat16).timed, 6, warm_up=2)
-        rows.append(
-            [
-                f"`{name}`, {batch} x {n}",
-                our_ms,
-                f"{float(plain_ms):.0f}",
-                f"{float(plain_ms) / float(our_ms):.2f}x",
-                f"{float(plain_ms) / default_ms:.2f}x",
-                f"{products.get_total_flops() / peak_rate / float(our_ms):.0%}",
-                f"{peak_megabytes(ours):.0f} against {peak_megabytes(plain):.0f}",
-            ]
-        )
-    header = "Model", "Ours, ms", "Plain torch, ms", "In float32", "With our defaults"
-    return markdown_table([*header, f"Products at {peak_rate / 1e6:.0f} GFLOP/s", "Peak MB"], rows)
-
-
 TABLES = {
     "scan": partial(peer_table, scan_cases),
     "search": partial(peer_table, search_cases),
-    "step": step_table,
 }
 
 

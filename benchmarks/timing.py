@@ -1,10 +1,20 @@
 """Timing and tables, for the CPU and GPU benchmarks."""
 
+import os
 import re
 import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parents[1]
+
+
+def in_checkout(checkout: Path) -> dict[str, str]:
+    """The environment of a process that imports pcmamba from there, with its sets in ./data."""
+    if not (checkout / "pcmamba" / "__init__.py").is_file():
+        raise SystemExit(f"{checkout}: not a checkout of pcmamba.")
+    return os.environ | {"PYTHONPATH": str(checkout.resolve()), "PCM_DATA": "data"}
 
 
 def median_ms(

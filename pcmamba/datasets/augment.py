@@ -35,6 +35,8 @@ class Augmentation(Record):
 
 def random_subset(batch: int, pool: int, count: int, device: torch.device) -> Tensor:
     """(batch, count) indices below `pool`, in random order."""
+    if device.type == "cpu":  # where shuffling takes a fraction of the time of sorting
+        return torch.stack([torch.randperm(pool)[:count] for _ in range(batch)])
     return torch.rand(batch, pool, device=device).argsort()[:, :count]
 
 

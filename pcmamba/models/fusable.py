@@ -68,16 +68,20 @@ class GELU(nn.GELU):
         return ops.gelu(input) if self.approximate == "none" else super().forward(input)
 
 
+_LEAVES = Linear, BatchNorm, RMSNorm
+_PACKAGE = __name__.rpartition(".")[0]
+
+
 def untouched(*modules: nn.Module, inner: bool = True) -> bool:
     """Whether these modules are ours, as we made them, and without hooks; `inner` ones too."""
     for module in modules:
-        is_ours = isinstance(module, Fusable) and type(module).__module__.startswith(__package__)
-        if not is_ours or "forward" in vars(module):
+        if not isinstance(module, Fusable) or "forward" in vars(module):
             return False
-        assert isinstance(module, Fusable)
-        if not module.is_standard() or any(_is_live(handle) for handle in module.handles):
+        if not (type(module).__module__.startswith(_PACKAGE) and module.is_standard()):
             return False
-        if inner and not untouched(*module.children()):
+        if any(map(_is_live, module.handles)):
+            return False
+        if inner and not isinstance(module, _LEAVES) and not untouched(*module.children()):
             return False
     return True
 

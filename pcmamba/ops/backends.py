@@ -63,6 +63,11 @@ def backend_for(device: torch.device, offered: tuple[str, ...]) -> str:
     return default if default in offered else "reference"
 
 
+def cpu_uses_numba() -> bool:
+    """For operations that no other back end has."""
+    return _chosen.name not in ("reference", "triton")
+
+
 def default_backend(device: torch.device) -> str:
     if device.type != "cuda":
         return "numba" if device.type == "cpu" else "reference"

@@ -48,7 +48,7 @@ def vector_attention(
     and M, (narrow, narrow). The first of the `norms` is the place's.
     """
     to_logits, to_encoding, to_place, mix = weights
-    narrow = len(mix)
+    narrow = mix.shape[0]
     if narrow < 3 or not _takes(own, offsets, norms, *weights):
         place = norm_relu(F.linear(offsets, to_place), norms[0])
         related = norm_relu(edge_sum(own, other, neighbours) + F.linear(place, mix), norms[1])
@@ -78,7 +78,7 @@ def _require_edges(
     own: Tensor, other: Tensor, neighbours: Tensor, offsets: Tensor, channels: int
 ) -> None:
     require_shape("own", own, None, None, channels)
-    require_shape("other", other, len(own), None, channels)
+    require_shape("other", other, own.shape[0], None, channels)
     require_shape("neighbours", neighbours, *own.shape[:2], None)
     require_shape("offsets", offsets, *neighbours.shape, 3)
 

@@ -33,7 +33,7 @@ def neighbour_offsets(queries: Tensor, points: Tensor, neighbours: Tensor) -> Te
     is_plain = all(x.dtype == torch.float32 and not x.requires_grad for x in (queries, points))
     if not (is_plain and fuses(points)):
         return gather(points, neighbours) - queries[:, :, None]
-    require_shape("points", points, len(neighbours), None, 3)
+    require_shape("points", points, neighbours.shape[0], None, 3)
     require_shape("queries", queries, *neighbours.shape[:2], 3)
     with torch.no_grad():
         return _OFFSETS(queries, points, neighbours)[0]
@@ -67,7 +67,7 @@ def neighbour_attention(
 
 def _require_graph(values: Tensor, neighbours: Tensor) -> None:
     require_shape("values", values, None, None, None)
-    require_shape("neighbours", neighbours, len(values), None, None)
+    require_shape("neighbours", neighbours, values.shape[0], None, None)
 
 
 def _sum_definition(own: Tensor, other: Tensor, neighbours: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pcmamba.ops.operation import Operation, require_shape
+from pcmamba.ops.operation import Fused, Operation, fuses, require_shape
 
 CELL = 0.02
 DEPTH = 10  # fixed, so that a cloud's order does not depend on its batch mates
@@ -17,6 +17,10 @@ def hilbert_order(points: Tensor, transposed: bool = False) -> Tensor:
 def hilbert_keys(points: Tensor, transposed: bool = False) -> Tensor:
     """Each point's place on the curve, below 2 ** (3 * DEPTH)."""
     points = points.detach().float()
+    require_shape("points", points, None, None, 3)
+    if fuses(points) and points.numel():
+        with torch.no_grad():
+            return _KEYS(points, transposed)[0]
     extent = (points.amax(1) - points.amin(1)).amax(1)[:, None, None]
     cell = (extent / (2**DEPTH - 2)).clamp(min=CELL)  # grows only for a cloud past the grid
     cells = (points / cell).floor()
@@ -46,6 +50,7 @@ def _definition(cells: Tensor, depth: int) -> Tensor:
     return code
 
 
+_KEYS = Fused("hilbert_keys", "hilbert")
 _CODES = Operation(
     "hilbert_codes",
     "Tensor cells, int depth",

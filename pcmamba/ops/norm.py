@@ -15,7 +15,7 @@ def norm_relu(x: Tensor, norm: nn.BatchNorm1d, pool: bool = False) -> Tensor:
     """
     groups = x.reshape(-1, x.shape[-2] if pool else 1, x.shape[-1])
     require_shape("x", groups, None, None, norm.num_features)
-    rows = len(groups) * groups.shape[1]
+    rows = groups.shape[0] * groups.shape[1]
     require_rows(norm, rows)
     if (backend := _NORM.backend(groups)) == "reference":
         y = _definition(groups, norm)

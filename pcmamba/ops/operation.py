@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from pcmamba.errors import PcmError
-from pcmamba.ops.backends import backend_for
+from pcmamba.ops.backends import backend_for, cpu_uses_numba
 
 _LIBRARY = torch.library.Library("pcmamba", "DEF")
 _KERNEL_PACKAGES = {"numba": "cpu", "triton": "gpu"}
+_KERNEL_TYPES = torch.float32, torch.bfloat16
 _DEFINITION_ONLY = {"numba": (torch.float64, torch.float16), "triton": (torch.float64,)}
 
 
@@ -125,10 +126,11 @@ class Fused:
 def fuses(first: Tensor) -> bool:
     """Whether `Fused` operations run on this input, and not their definitions."""
     return (
-        first.dtype in (torch.float32, torch.bfloat16)
-        and not is_traced(first)
-        and backend_for(first.device, ("numba",)) == "numba"
-        and product_dtype(first) != torch.float16
+        not is_traced(first)
+        and first.is_cpu
+        and first.dtype in _KERNEL_TYPES
+        and cpu_uses_numba()
+        and product_dtype(first) in _KERNEL_TYPES
     )
 
 
@@ -144,8 +146,9 @@ def is_traced(tensor: Tensor) -> bool:
 
 def product_dtype(x: Tensor) -> torch.dtype:
     """What `F.linear` would compute in."""
-    device = x.device.type
-    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
+    device = "cpu" if x.is_cpu else x.device.type
+    is_lowered = not x.is_meta and x.dtype != torch.float64 and torch.is_autocast_enabled(device)
+    return torch.get_autocast_dtype(device) if is_lowered else x.dtype
 
 
 @cache
@@ -167,27 +170,37 @@ class _Eager(torch.autograd.Function):
 
 
 def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
-    ctx.plain = [None if isinstance(given, Tensor) else given for given in inputs]
-    tensors = [given if isinstance(given, Tensor) else None for given in inputs]
+    ctx.plain, ctx.places, tensors = list(inputs), [], []
+    for place, given in enumerate(inputs):
+        if isinstance(given, Tensor):
+            ctx.plain[place] = None
+            ctx.places.append(place)
+            tensors.append(given)
     ctx.save_for_backward(*tensors, *output[1:])
     ctx.mark_non_differentiable(*output[1:])
     ctx.set_materialize_grads(False)
 
 
 def _differentiate(ctx: Any, grad: Tensor | None, backward: Callable) -> tuple[Tensor | None, ...]:
+    results: list[Tensor | None] = [None] * len(ctx.plain)
     if grad is None:
-        return (None,) * len(ctx.plain)
-    saved = ctx.saved_tensors
-    *arguments, backend = [p if t is None else t for p, t in zip(ctx.plain, saved)]
-    kept = saved[len(ctx.plain) :]
+        return tuple(results)
+    *arguments, backend = ctx.plain
+    saved, real = ctx.saved_tensors, []
+    for place, tensor in zip(ctx.places, saved):
+        arguments[place] = tensor
+        if tensor.is_floating_point():
+            real.append(place)
+    kept = saved[len(ctx.places) :]
     if torch.is_grad_enabled():  # create_graph=True
         gradients = _FirstDerivative.apply(
             lambda: backward(grad, *arguments, kept, backend), grad, *arguments
         )
     else:
         gradients = backward(grad, *arguments, kept, backend)
-    each = iter(gradients)
-    return *[next(each) if _is_real(given) else None for given in arguments], None
+    for place, gradient in zip(real, gradients):
+        results[place] = gradient
+    return tuple(results)
 
 
 class _FirstDerivative(torch.autograd.Function):

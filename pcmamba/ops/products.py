@@ -17,15 +17,16 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if not (fuses(x) and has_faster_products() and takes_weights(x, weight, bias)):
         return F.linear(x, weight, bias)
     require_shape("weight", weight, None, x.shape[-1])
-    require_shape("bias", bias, len(weight))
+    require_shape("bias", bias, weight.shape[0])
     return _LINEAR(x, weight, bias, product_dtype(x))[0]
 
 
 def takes_weights(x: Tensor, *weights: Tensor | None) -> bool:
     """Whether a fused product can: it needs some rows, and weights that are kept in float32."""
-    return x.numel() > 0 and all(
-        weight is None or (weight.dtype == torch.float32 and weight.is_cpu) for weight in weights
-    )
+    for weight in weights:
+        if weight is not None and not (weight.dtype is torch.float32 and weight.is_cpu):
+            return False
+    return x.numel() > 0
 
 
 @cache

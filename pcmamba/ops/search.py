@@ -18,7 +18,7 @@ def farthest_points(points: Tensor, count: int) -> Tensor:
 def nearest_neighbours(queries: Tensor, points: Tensor, k: int) -> Tensor:
     """(batch, queries, 3), (batch, n, 3) -> (batch, queries, k) indices, nearest first."""
     require_shape("points", points, None, None, 3)
-    require_shape("queries", queries, len(points), None, 3)
+    require_shape("queries", queries, points.shape[0], None, 3)
     _require_count("k", k, points)
     return _NEAREST(queries.detach().float(), points.detach().float(), k)
 
@@ -41,7 +41,7 @@ def _axes(points: Tensor) -> Tensor:
 def _farthest_definition(points: Tensor, count: int) -> Tensor:
     axes = _axes(points)
     nearest = torch.full_like(axes[0], torch.inf)
-    chosen = [points.new_zeros(len(points), 1, dtype=torch.int64)]
+    chosen = [points.new_zeros(points.shape[0], 1, dtype=torch.int64)]
     for _ in range(count - 1):
         latest = points.take_along_dim(chosen[-1][:, :, None], 1)
         nearest = torch.minimum(nearest, _squared_distances(latest, axes))
@@ -63,7 +63,7 @@ _FARTHEST = Operation(
     "farthest_points",
     "Tensor points, int count",
     _farthest_definition,
-    lambda points, count: [points.new_empty(len(points), count, dtype=torch.int64)],
+    lambda points, count: [points.new_empty(points.shape[0], count, dtype=torch.int64)],
     ("numba", "triton", "torch-cluster"),
     differentiable=False,
 )

@@ -27,10 +27,10 @@ def ssm(x: Tensor, gate: Tensor | None, weights: SsmWeights, reverse: bool = Fal
     conv_weight, conv_bias, x_proj, dt_proj, A_log, D, dt_bias = weights
     rank, state = dt_proj.shape[1], A_log.shape[1]
     if fuses(x) and takes_weights(x, *weights) and conv_weight.shape[1] <= KERNEL_WIDTH:
-        require_shape("x", x, None, None, channels := len(D))
+        require_shape("x", x, None, None, channels := D.shape[0])
         require_shape("gate", gate, *x.shape)
         require_shape("x_proj", x_proj, rank + 2 * state, channels)
-        if any(len(weight) != channels for weight in weights if weight is not x_proj):
+        if any(weight.shape[0] != channels for weight in weights if weight is not x_proj):
             raise ValueError(f"every weight must be for the {channels} channels")
         return _SSM(x, gate, *weights, reverse, product_dtype(x))[0]
     if reverse:

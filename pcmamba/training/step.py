@@ -8,7 +8,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from pcmamba import distributed
 from pcmamba.evaluation.predict import device_of
-from pcmamba.ops.devices import has_bfloat16, reuse_freed_memory
+from pcmamba.ops.devices import has_bfloat16
 from pcmamba.training.batches import Batch
 from pcmamba.training.muon import Muon
 from pcmamba.training.settings import Settings
@@ -45,7 +45,7 @@ def make_optimizer(network: nn.Module, settings: Settings) -> torch.optim.Optimi
     if settings.optimizer == "sgd":
         return torch.optim.SGD(groups, settings.lr, momentum=0.9, fused=True)
     if settings.optimizer == "muon":
-        hidden = [weight for name, weight in decayed.items() if "output" not in name]
+        hidden: list[Tensor] = [weight for name, weight in decayed.items() if "output" not in name]
         lowered = trains_in_bfloat16(settings, device_of(network))
         return Muon(groups, settings.lr, hidden, torch.bfloat16 if lowered else torch.float32)
     return torch.optim.AdamW(groups, settings.lr, fused=True)
@@ -53,7 +53,6 @@ def make_optimizer(network: nn.Module, settings: Settings) -> torch.optim.Optimi
 
 class Stepper:
     def __init__(self, task: Task) -> None:
-        reuse_freed_memory()
         self.task, settings = task, task.settings
         self.optimizer = make_optimizer(task.network, settings)
         self.device = device_of(task.network)

@@ -1,3 +1,4 @@
+import pytest
 import torch
 
 from pcmamba import ops
@@ -26,3 +27,12 @@ def test_order_ignores_batch_mates_and_keeps_copies_in_place(device):
     order = ops.hilbert_order(cloud)[0]
     assert torch.equal(order, ops.hilbert_order(torch.cat((cloud, cloud * 500)))[0])
     assert torch.equal(order[0::2] + 32, order[1::2])
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("size", [0.0, 1.0, 300.0])
+def test_the_kernel_puts_points_into_the_cells_of_the_definition(size, transposed):
+    points = (torch.randn(3, 999, 3) * size * 50).round() / 50  # many lie on a cell's border
+    with ops.use_backend("reference"):
+        expected = ops.hilbert_keys(points, transposed)
+    assert torch.equal(ops.hilbert_keys(points, transposed), expected)

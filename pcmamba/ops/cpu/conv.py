@@ -33,7 +33,7 @@ def conv_gradients(
     grad_x: Tensor | ndarray,
 ) -> tuple[Tensor, Tensor]:
     """Fills `grad_x`, and returns the gradients of the weight and the bias."""
-    per_cloud = np.empty((len(x), BIAS + 1, len(weight)), np.float32)
+    per_cloud = np.empty((len(x), BIAS + 1, weight.shape[0]), np.float32)
     _backward(x, _taps(weight, bias), grad, grad_x, per_cloud)
     sums = per_cloud.sum(0)
     oldest_first = sums[: weight.shape[1]][::-1]
@@ -41,7 +41,7 @@ def conv_gradients(
 
 
 def _taps(weight: Tensor, bias: Tensor) -> ndarray:
-    taps = np.zeros((BIAS + 1, len(weight)), np.float32)
+    taps = np.zeros((BIAS + 1, weight.shape[0]), np.float32)
     taps[: weight.shape[1]] = as_array(weight.float()).T[::-1]
     taps[BIAS] = as_array(bias.float())
     return taps

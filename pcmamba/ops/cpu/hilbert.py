@@ -1,9 +1,42 @@
 """Hilbert codes."""
 
+import numpy as np
+import torch
 from numba import prange
 from numpy import ndarray
+from torch import Tensor
 
 from pcmamba.ops.cpu.kernel import Kernel, inlined
+from pcmamba.ops.hilbert import CELL, DEPTH
+
+
+def hilbert_keys(points: Tensor, transposed: bool) -> tuple[Tensor]:
+    cells, keys = np.empty(points.shape, np.int64), np.empty(points.shape[:2], np.int64)
+    _cells(points, transposed, cells)
+    hilbert_codes(cells, DEPTH, keys)
+    return (torch.from_numpy(keys),)
+
+
+@Kernel
+def _cells(points: ndarray, transposed: bool, cells: ndarray) -> None:
+    """Rounded as the definition is, so that both put a point into the same cell."""
+    lows = np.empty(3, np.float32)
+    for b in range(len(points)):
+        extent = np.float32(0)
+        for axis in range(3):
+            low = high = points[b, 0, axis]
+            for i in range(points.shape[1]):
+                low, high = min(low, points[b, i, axis]), max(high, points[b, i, axis])
+            lows[axis], extent = low, max(extent, high - low)
+        cell = max(extent / np.float32(2**DEPTH - 2), np.float32(CELL))
+        for axis in range(3):
+            first, place = (
+                np.floor(lows[axis] / cell),
+                1 - axis if transposed and axis < 2 else axis,
+            )
+            for i in range(points.shape[1]):
+                steps = np.floor(points[b, i, axis] / cell) - first
+                cells[b, i, place] = np.int64(steps) if 0 <= steps < 2**31 else 0
 
 
 @inlined

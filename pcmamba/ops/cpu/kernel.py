@@ -25,6 +25,7 @@ _REWRITES = "comprehension", "reduction", "inplace_binop", "setitem", "numpy", "
 _PRANGE_ONLY: Any = {"prange": True} | dict.fromkeys(_REWRITES, False)
 _THREADED_FROM = 1 << 16  # elements; below it, waking a thread costs more than it saves
 _SHARED_FILES = "blocks", "functions", "lanes", "moments", "tiles"
+_NO_TENSORS = ndarray, int, float  # quicker to test for than a tensor
 _IMPORTING_PROCESS = os.getpid()
 _launching = threading.Lock()  # numba's fallback pool is not re-entrant
 
@@ -43,32 +44,29 @@ class Kernel:
         self.divisible = "prange" in function.__code__.co_names
         self.compiled: dict[tuple, Callable] = {}
 
-    def __call__(self, *arguments: Any) -> None:
-        values = [as_array(value) if isinstance(value, Tensor) else value for value in arguments]
-        arrays = [value for value in values if isinstance(value, ndarray)]
-        threads = torch.get_num_threads() if self.divisible else 1
-        if threads > 1:
-            threads = min(threads, numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
-        threaded = (
-            threads > 1
-            and os.getpid() == _IMPORTING_PROCESS  # OpenMP does not survive a fork
-            and sum([array.size for array in arrays]) >= _THREADED_FROM
-        )
-        key = (threaded, *[array.dtype for array in arrays])
+    def __call__(self, *arguments: Any) -> Any:
+        values, kinds, size = [], [], 0
+        for value in arguments:
+            if not isinstance(value, _NO_TENSORS) and isinstance(value, Tensor):
+                value = as_array(value)
+            if isinstance(value, ndarray):
+                kinds.append(value.dtype)
+                size += value.size
+            values.append(value)
+        threads = _threads() if self.divisible and size >= _THREADED_FROM else 1
+        key = (threads > 1, *kinds)
         compiled = self.compiled.get(key)
         if compiled is None:
-            compiled = self.compiled[key] = self._compile(values, threaded)
-        if not threaded:
-            compiled(*values)
-            return
+            compiled = self.compiled[key] = self._compile(values, threads > 1)
+        if threads == 1:
+            return compiled(*values)
         with _launching:
             before = numba.get_num_threads()  # the host program may use numba too
             if before == threads:
-                compiled(*values)
-                return
+                return compiled(*values)
             numba.set_num_threads(threads)
             try:
-                compiled(*values)
+                return compiled(*values)
             finally:
                 numba.set_num_threads(before)
 
@@ -86,13 +84,21 @@ class Kernel:
             return dispatcher.compile(tuple(any_strides))
 
 
+def _threads() -> int:
+    threads = torch.get_num_threads()
+    if threads == 1 or os.getpid() != _IMPORTING_PROCESS:  # OpenMP does not survive a fork
+        return 1
+    return min(threads, numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+
+
 def as_array(tensor: Tensor) -> ndarray:
     """The same memory, unless the last axis has gaps. bfloat16 appears as uint16."""
-    if tensor.stride(-1) != 1 and tensor.shape[-1] > 1:
-        tensor = tensor.contiguous()
-    if tensor.dtype == torch.bfloat16:
-        return tensor.view(torch.uint16).numpy()
-    return (tensor.detach() if torch.is_grad_enabled() else tensor).numpy()
+    if tensor.dtype is torch.bfloat16:
+        tensor = tensor.view(torch.uint16)
+    array = (tensor.detach() if torch.is_grad_enabled() else tensor).numpy()
+    if array.strides[-1] != array.itemsize and array.shape[-1] > 1:
+        return array.copy()
+    return array
 
 
 @cache

@@ -339,7 +339,11 @@ def table_like(typing: Any, like: Any, rows: Any, columns: Any) -> Any:
 
     `np.zeros` and `reshape` would align it too, with several times the code to compile.
     """
-    table = types.Array(getattr(like, "dtype", like), 3, "C")
+    return _zero_table(like, getattr(like, "dtype", like))
+
+
+def _zero_table(like: Any, number: Any) -> Any:
+    table = types.Array(number, 3, "C")
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector = _I64(table.dtype.bitwidth // 8 * WIDTH)

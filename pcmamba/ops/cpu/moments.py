@@ -34,7 +34,7 @@ def gradient_sums(parts: int, channels: int) -> ndarray:
 def constants_of(norm: Norm, sums: ndarray, each: int, rows: int) -> ndarray:
     """From the running moments if they apply; else from `sums`, of `each` of the `rows`."""
     weight, bias, running, eps = norm
-    constants = np.empty((5, len(weight)), np.float32)
+    constants = np.empty((5, weight.shape[0]), np.float32)
     if running is None:
         _combine(sums, each, rows, constants)
     else:

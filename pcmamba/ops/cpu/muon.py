@@ -9,8 +9,8 @@ from torch import Tensor
 from pcmamba.ops.cpu.functions import ceil_div, scratch
 from pcmamba.ops.cpu.kernel import Kernel, inlined
 from pcmamba.ops.cpu.lanes import WIDTH, floats_at, fma, load, splat, store, table_like, total
-from pcmamba.ops.cpu.linear import NUMBERS, WORDS
-from pcmamba.ops.cpu.tiles import multiply, pack_table, steps_for, transpose
+from pcmamba.ops.cpu.linear import NUMBERS
+from pcmamba.ops.cpu.tiles import multiply, pack_table, packed_like, steps_for, transpose
 from pcmamba.ops.muon import COEFFICIENTS, ITERATIONS, MOMENTUM, UPDATE_SIZE
 
 A, B, C = COEFFICIENTS
@@ -28,7 +28,7 @@ def muon_update(
     places.sort(key=lambda place: place[3] * place[4] * min(place[3:]))
     threads = torch.get_num_threads()
     dealt = [place for thread in range(threads) for place in places[thread::threads]]
-    _update(np.array(dealt, np.int64), lr, decay, NUMBERS[dtype], np.empty(0, WORDS[dtype]))
+    _update(np.array(dealt, np.int64), lr, decay, NUMBERS[dtype])
     torch.autograd.graph.increment_version(weights)
 
 
@@ -46,13 +46,15 @@ def _transposed(table: ndarray) -> ndarray:
 
 
 @inlined
-def _orthogonalise(x: ndarray, scale: float, numbers: ndarray, words: ndarray) -> None:
+def _orthogonalise(x: ndarray, scale: float, numbers: ndarray) -> None:
     """Newton-Schulz steps on `scale` times a float32 table that is no taller than wide."""
     side, vectors, to_a_word = len(x), x.shape[1], 4 // numbers.itemsize
     narrow, blocks = side // WIDTH, ceil_div(vectors, to_a_word)
     rows, square = table_like(numbers, side, vectors + 1), table_like(numbers, side, narrow)
-    across = table_like(words, narrow, blocks * WIDTH)  # the rows, packed for a product with them
-    packed = table_like(words, vectors, steps_for(side, numbers))
+    across = packed_like(
+        numbers, narrow, blocks * WIDTH
+    )  # the rows, packed for a product with them
+    packed = packed_like(numbers, vectors, steps_for(side, numbers))
     gram, sums = scratch(side, narrow), scratch(side, narrow)
     for iteration in range(ITERATIONS):
         for row in range(side):
@@ -92,7 +94,7 @@ def _symmetric_product(rows: ndarray, packed: ndarray, result: ndarray) -> None:
 
 
 @Kernel
-def _update(places: ndarray, lr: float, decay: float, numbers: ndarray, words: ndarray) -> None:
+def _update(places: ndarray, lr: float, decay: float, numbers: ndarray) -> None:
     """places: the addresses of each matrix, its gradient and its momentum, then its shape."""
     for task in prange(len(places)):
         rows, columns = places[task, 3], places[task, 4]
@@ -110,7 +112,7 @@ def _update(places: ndarray, lr: float, decay: float, numbers: ndarray, words: n
                 store(x, (row, v), ahead)
                 squares = fma(ahead, ahead, squares)
         wide = _transposed(x) if rows > columns else x
-        _orthogonalise(wide, 1 / (np.sqrt(total(squares)) + 1e-12), numbers, words)
+        _orthogonalise(wide, 1 / (np.sqrt(total(squares)) + 1e-12), numbers)
         update = _transposed(wide) if rows > columns else wide
         step = -lr * UPDATE_SIZE * np.sqrt(max(rows, columns))
         for row in range(rows):

@@ -165,9 +165,10 @@ def _activate(x: ndarray, is_gelu: bool, y: ndarray) -> None:
     for row in prange(len(x)):
         for c in range(0, x.shape[1], WIDTH):
             value = load(x, (row, c))
-            store(
-                y, (row, c), value * (_normal_distribution(value)[0] if is_gelu else sigmoid(value))
-            )
+            share = _normal_distribution(value)[0] if is_gelu else sigmoid(value)
+            store(y, (row, c), value * share)
+            prefetch(x, (row + WIDTH, c))
+            prefetch(y, (row + WIDTH, c))
 
 
 @Kernel
@@ -181,3 +182,6 @@ def _activate_backward(grad: ndarray, x: ndarray, is_gelu: bool, grad_x: ndarray
             else:
                 slope = silu_slope(value, sigmoid(value))
             store(grad_x, (row, c), load(grad, (row, c)) * slope)
+            prefetch(x, (row + WIDTH, c))
+            prefetch(grad, (row + WIDTH, c))
+            prefetch(grad_x, (row + WIDTH, c))

@@ -21,9 +21,9 @@ def ssm(x: Tensor, gate: Tensor | None, *given: Tensor) -> tuple[Tensor, ...]:
     # u, dt and the projection are in the order of the scan.
     u_, dt_, projected_ = as_array(u), as_array(dt), as_array(projected)
     causal_conv(_walked(x, reverse), conv_weight, conv_bias, u_)
-    product(_rows(u_), pack_transposed(as_array(x_weight), dtype), dtype, _rows(projected_))
+    product(_rows(u_), pack_transposed(x_weight, dtype), dtype, _rows(projected_))
     low_rank = _rows(projected_)[:, :rank]
-    product(low_rank, pack_transposed(as_array(dt_weight), dtype), dtype, _rows(dt_))
+    product(low_rank, pack_transposed(dt_weight, dtype), dtype, _rows(dt_))
     operands = _scan_operands(u_, dt_, projected_, A_log, D, dt_bias, _walked(gate, reverse))
     scan(*operands, _walked(y, reverse), checkpoints)
     return y, u, dt, projected, checkpoints
@@ -44,9 +44,9 @@ def ssm_backward(grad: Tensor, x: Tensor, gate: Tensor | None, *given: Tensor) -
 
     u, grad_u, grad_dt = _rows(u), _rows(grad_u), _rows(grad_dt)
     projected, grad_projected = _rows(projected), _rows(grad_projected)
-    product(grad_dt, pack(as_array(dt_weight), dtype), dtype, grad_projected[:, :rank])
+    product(grad_dt, pack(dt_weight, dtype), dtype, grad_projected[:, :rank])
     grad_dt_weight = weight_gradient(grad_dt, projected[:, :rank], dtype)[0]
-    product(grad_projected, pack(as_array(x_weight), dtype), dtype, grad_u, onto=True)
+    product(grad_projected, pack(x_weight, dtype), dtype, grad_u, onto=True)
     grad_x_weight = weight_gradient(grad_projected, u, dtype)[0]
     conv = conv_gradients(
         grad_u.reshape(x.shape),

@@ -7,10 +7,8 @@ along the summed axis, which one instruction multiplies and adds. Sums are alway
     packed   (vectors, steps, 16) float32 or uint32: for each 16 columns, their words step by step
 """
 
-from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -33,6 +31,7 @@ from pcmamba.ops.cpu.lanes import (
     _locate,
     _spread,
     _to_bfloat16,
+    _zero_table,
     intrinsic,
     load,
     prefetch,
@@ -42,6 +41,12 @@ from pcmamba.ops.cpu.lanes import (
 # As many sums as the registers hold beside one step's operands.
 TILE_ROWS, TILE_VECTORS = (8, 3) if AVX512 else (6, 1)
 _LINE = 4 * WIDTH  # bytes in a vector of words
+
+
+@intrinsic
+def packed_like(typing: Any, numbers: Any, vectors: Any, steps: Any) -> Any:
+    """A packed matrix of zeros, for numbers of the type of the array `numbers`."""
+    return _zero_table(numbers, types.float32 if numbers.dtype == types.float32 else types.uint32)
 
 
 @intrinsic
@@ -167,12 +172,6 @@ def pack_table(rows: ndarray, count: int, packed: ndarray) -> None:
 def queries_at_once(k: int) -> int:
     """As many as have about 48 edges, whose rows stay in the first-level cache."""
     return max(1, 48 // k)
-
-
-def aligned(shape: Sequence[int], dtype: Any) -> ndarray:
-    """An empty array that starts on a cache line."""
-    raw = np.empty(np.dtype(dtype).itemsize * shape[0] * shape[1] * shape[2] + _LINE, np.uint8)
-    return np.ndarray(shape, dtype, raw, -raw.__array_interface__["data"][0] % _LINE)
 
 
 class _Operand:
