@@ -63,9 +63,18 @@ class RMSNorm(Fusable, nn.RMSNorm):
         return ops.rms_norm(x, self.weight, self.eps)
 
 
+class Sequential(Fusable, nn.Sequential):
+    pass
+
+
 class GELU(nn.GELU):
     def forward(self, input: Tensor) -> Tensor:
         return ops.gelu(input) if self.approximate == "none" else super().forward(input)
+
+
+class Dropout(nn.Dropout):
+    def forward(self, input: Tensor) -> Tensor:
+        return ops.dropout(input, self.p) if self.training else input
 
 
 _LEAVES = Linear, BatchNorm, RMSNorm

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pcmamba import ops
-from pcmamba.models.fusable import GELU, BatchNorm, Fusable, Linear, untouched
+from pcmamba.models.fusable import GELU, BatchNorm, Dropout, Fusable, Linear, Sequential, untouched
 
 
 class Dense(Fusable):
@@ -36,12 +36,12 @@ def on_joined(dense: Dense, shared: Tensor, each: Tensor) -> Tensor:
         return dense(torch.cat((shared[..., None, :].expand(*each.shape[:-1], -1), each), -1))
     on_shared, on_each = dense.linear.weight.split((shared.shape[-1], each.shape[-1]), 1)
     once = ops.linear(shared, on_shared, dense.linear.bias)
-    return ops.norm_relu(ops.linear(each, on_each).add_(once[..., None, :]), dense.norm)
+    return ops.norm_relu(ops.grouped_linear(each, on_each, once), dense.norm)
 
 
 def dense_stack(widths: Sequence[int], bias: bool = False, dropout: float = 0.0) -> nn.Sequential:
-    return nn.Sequential(
-        *(nn.Sequential(Dense(*pair, bias), nn.Dropout(dropout)) for pair in pairwise(widths))
+    return Sequential(
+        *(Sequential(Dense(*pair, bias), Dropout(dropout)) for pair in pairwise(widths))
     )
 
 
@@ -84,8 +84,33 @@ def neighbourhood(queries: Tensor, points: Tensor, k: int) -> tuple[Tensor, Tens
 def interpolate(features: Tensor, sources: Tensor, targets: Tensor) -> Tensor:
     """Carry features from `sources` to `targets`, weighting the 3 nearest by 1 / distance²."""
     neighbours, offsets = neighbourhood(targets, sources, 3)
-    weights = F.normalize(1 / (offsets.square().sum(3) + 1e-8), 1, dim=2)
-    return ops.weighted_sum(features, neighbours, weights)
+    x, y, z = offsets.square().unbind(3)
+    closeness = 1 / (x + y + z + 1e-8)
+    return ops.weighted_sum(features, neighbours, closeness / closeness.sum(2, keepdim=True))
+
+
+def on_interpolated(
+    stack: nn.Module, features: Tensor, places: tuple[Tensor, Tensor], own: Tensor, own_first: bool
+) -> Tensor:
+    """A `dense_stack` on the targets' `own` features beside those interpolated from the sources.
+
+    Interpolation is linear, so the first product is taken at the few sources instead.
+    """
+    layers: Any = stack
+    is_whole = untouched(stack, inner=False) and untouched(layers[0], inner=False)
+    if not (is_whole and untouched(layers[0][0])):
+        carried = interpolate(features, *places)
+        return stack(torch.cat((own, carried) if own_first else (carried, own), 2))
+    (dense, dropout), *rest = layers
+    start = 0 if own_first else features.shape[2]
+    on_own = dense.linear.weight[:, start : start + own.shape[2]]
+    start = own.shape[2] if own_first else 0
+    on_features = dense.linear.weight[:, start : start + features.shape[2]]
+    x = interpolate(ops.linear(features, on_features), *places)
+    x = dropout(ops.norm_relu(x + ops.linear(own, on_own, dense.linear.bias), dense.norm))
+    for layer in rest:
+        x = layer(x)
+    return x
 
 
 class LocalStep(nn.Module):

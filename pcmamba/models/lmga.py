@@ -63,7 +63,7 @@ class Lmga(Fusable):
         of W. So R goes into the keys' and the values' weights, once for all the patches.
         """
         heads, size = self.query_bias.shape
-        own = tokens.flatten(0, 1).unflatten(1, (heads, size)).transpose(0, 1)
+        own = tokens.flatten(0, 1).unflatten(1, (heads, size)).transpose(0, 1).contiguous()
         weight, bias = last.weight.view(heads, size, -1), last.bias.view(heads, size, 1)
         with torch.autocast(tokens.device.type, enabled=False):
             keys, values = (

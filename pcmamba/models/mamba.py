@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from pcmamba import ops
-from pcmamba.models.fusable import Linear, untouched
+from pcmamba.models.fusable import Dropout, Linear, untouched
 from pcmamba.models.layers import add_branch
 
 CONV_WIDTH = 4
@@ -28,15 +28,16 @@ class SelectiveSSM(nn.Module):
         self.A_log = nn.Parameter(torch.arange(1.0, state + 1).log().repeat(channels, 1))
         self.D = nn.Parameter(torch.ones(channels))
 
-    def forward(self, x: Tensor, gate: Tensor | None = None, reverse: bool = False) -> Tensor:
-        """With `reverse`, from the last step to the first."""
+    def forward(self, x: Tensor, reverse: bool = False) -> Tensor:
+        """x may be twice as wide, for [signal ; gate]. `reverse` starts from the last step."""
         if untouched(self.x_proj, self.dt_proj):
             conv = self.conv_weight, self.conv_bias
             projections = self.x_proj.weight, self.dt_proj.weight
             weights = ops.SsmWeights(*conv, *projections, self.A_log, self.D, self.dt_bias)
-            return ops.ssm(x, gate, weights, reverse)
+            return ops.ssm(x, weights, reverse)
         if reverse:
-            return self.forward(x.flip(1), None if gate is None else gate.flip(1)).flip(1)
+            return self.forward(x.flip(1)).flip(1)
+        x, gate = x.chunk(2, 2) if x.shape[2] > len(self.D) else (x, None)
         x = ops.causal_conv(x, self.conv_weight, self.conv_bias)
         dt, B, C = self.x_proj(x).split(self.splits, 2)
         A = -self.A_log.exp()
@@ -54,13 +55,7 @@ class MambaBlock(nn.Module):
         self.out_proj = Linear(expand * width, width, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.norm(x)
-        # Two products, so that backward need not join two gradients as large as the activations.
-        if untouched(self.in_proj):
-            signal, gate = (ops.linear(x, half) for half in self.in_proj.weight.chunk(2))
-        else:
-            signal, gate = self.in_proj(x).chunk(2, 2)
-        return self.out_proj(self.ssm(signal, gate))
+        return self.out_proj(self.ssm(self.in_proj(self.norm(x))))
 
 
 class MambaStack(nn.Module):
@@ -72,7 +67,7 @@ class MambaStack(nn.Module):
         super().__init__()
         self.drop_path = drop_path
         self.layers = nn.ModuleList(MambaBlock(width, expand, state) for _ in drop_path)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
         self.norm = nn.LayerNorm(width)
         with torch.no_grad():  # keeps the sum of all the branches near the size of one
             for layer in self.layers:
@@ -83,6 +78,9 @@ class MambaStack(nn.Module):
         outputs: list[Tensor] = []
         for layer, drop in zip(self.layers, self.drop_path):
             x = self.dropout(add_branch(x, layer(x), drop, self.training))
-            outputs = [*outputs, x] if taps > 1 else [x]
+            if taps > 1:
+                outputs.append(x)
+        if taps == 1:
+            return self.norm(x)
         tapped = [outputs[(len(outputs) * tap - 1) // taps] for tap in range(1, taps + 1)]
         return torch.cat([self.norm(output) for output in tapped], 2)

@@ -14,16 +14,16 @@ from torch import Tensor, nn
 
 from pcmamba import ops
 from pcmamba.models.base import Architecture, Backbone, Depth, Neighbours, Rate, Size
-from pcmamba.models.fusable import BatchNorm, Linear, untouched
+from pcmamba.models.fusable import BatchNorm, Dropout, Linear, untouched
 from pcmamba.models.layers import (
     Dense,
     LocalStep,
     dense_stack,
     gelu_mlp,
-    interpolate,
     inverse_order,
     max_over_rows,
     neighbourhood,
+    on_interpolated,
     on_joined,
 )
 from pcmamba.models.lmga import Lmga
@@ -146,19 +146,20 @@ class Manbo(Backbone):
             features = features + position
             for step in self.local:
                 features = step(features, neighbours)
-        x = ops.gather(features, orders)  # (batch, directions, patches, width)
-        if self.settings.order_scale:
-            directions = slice(first, first + orders.shape[1])
-            x = torch.addcmul(self.order_shift[directions], x, self.order_gain[directions])
-        return (x + ops.gather(position, orders)).flatten(1, 2)
+        if not self.settings.order_scale:
+            return ops.gather(features + position, orders).flatten(1, 2)
+        directions = slice(first, first + orders.shape[1])
+        gain, shift = self.order_gain[directions], self.order_shift[directions]
+        return ops.in_orders(features, position, orders, gain, shift).flatten(1, 2)
 
     def forward(self, points: Tensor) -> Tensor:
         tokens = self.tokenise(points)
         x = self.blocks(self.sequence(tokens.features, tokens.centres, tokens.orders))
+        mean = x.sum(1) / x.shape[1]  # the gradient of `mean` would be a tensor as large as x
         max_pooled_layer = getattr(self, MAX_POOLED_LAYER, None)
         if max_pooled_layer is None:
-            return x.mean(1)
-        return torch.cat((x.mean(1), max_pooled_layer(x, pool=True)), 1)
+            return mean
+        return torch.cat((mean, max_pooled_layer(x, pool=True)), 1)
 
 
 class ManboSegmenter(nn.Module):
@@ -178,7 +179,7 @@ class ManboSegmenter(nn.Module):
         )
         self.spread = dense_stack([3 + tapped, first, spread], bias=True)
         self.join = Dense(2 * tapped + 64 + spread, joined, bias=True)
-        self.finish = nn.Sequential(nn.Dropout(settings.dropout), Dense(joined, last, bias=True))
+        self.finish = nn.Sequential(Dropout(settings.dropout), Dense(joined, last, bias=True))
         self.part_output = Linear(last, parts)
 
     def forward(self, points: Tensor, category: Tensor) -> Tensor:
@@ -191,5 +192,5 @@ class ManboSegmenter(nn.Module):
         x = (forward + backward) / 2
         named = self.category(F.one_hot(category, self.categories).to(points.dtype))
         overall = torch.cat((max_over_rows(x), x.mean(1), named), 1)
-        each = self.spread(torch.cat((points, interpolate(x, tokens.centres, points)), 2))
+        each = on_interpolated(self.spread, x, (tokens.centres, points), points, own_first=True)
         return self.part_output(self.finish(on_joined(self.join, overall, each)))

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from pcmamba import ops
 from pcmamba.models.base import Architecture, Backbone, Neighbours, Size
-from pcmamba.models.fusable import Linear
+from pcmamba.models.fusable import Dropout, Linear
 from pcmamba.models.layers import (
     Dense,
     dense_stack,
@@ -21,6 +21,7 @@ from pcmamba.models.layers import (
     interpolate,
     max_over_rows,
     neighbourhood,
+    on_interpolated,
     on_joined,
 )
 from pcmamba.models.mlgtm_stage import LocalEncoding, TwoWayMamba, VectorAttention
@@ -134,14 +135,15 @@ class MlgtmSegmenter(nn.Module):
         self.overall = Dense(self.backbone.pooled_width, 256)
         self.category = Dense(categories, 64)
         self.join = Dense(256 + 64 + widths[-1], widths[-1])
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
         self.part_output = Linear(widths[-1], parts)
 
     def forward(self, points: Tensor, category: Tensor) -> Tensor:
         scales = self.backbone.scales(points)
         sources, x = scales[-1]
         for up, (targets, skip) in zip(self.ups, scales[-2::-1]):
-            sources, x = targets, up(torch.cat((interpolate(x, sources, targets), skip), 2))
+            x = on_interpolated(up, x, (sources, targets), skip, own_first=False)
+            sources = targets
         named = self.category(F.one_hot(category, self.categories).to(points.dtype))
         x = on_joined(self.join, torch.cat((self.overall(self.backbone.pool(scales)), named), 1), x)
         logits = self.part_output(self.dropout(x))

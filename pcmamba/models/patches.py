@@ -1,5 +1,6 @@
 """The tokeniser of PointMamba and Point-MAE: cut a cloud into patches and encode each."""
 
+import torch
 from torch import Tensor
 
 from pcmamba import ops
@@ -34,8 +35,18 @@ class PatchEncoder(Fusable):
 
     def hidden(self, offsets: Tensor) -> Tensor:
         """What `last` is applied to."""
-        x = self.middle(self.first(offsets))
-        return on_joined(self.second, max_over_rows(x), x)
+        x = self.first(offsets)
+        if not self.folds(offsets):
+            x = self.middle(x)
+            return on_joined(self.second, max_over_rows(x), x)
+        # Nothing bends between `middle` and `second`, so each point needs one product for both.
+        middle, second = self.middle, self.second.linear
+        on_max, on_each = second.weight.chunk(2, 1)
+        with torch.autocast(x.device.type, enabled=False):
+            both, bias = on_each @ middle.weight, second.bias + (on_max + on_each) @ middle.bias
+        once = ops.linear(ops.linear_max(x.flatten(0, 1), middle.weight), on_max, bias)
+        y = ops.grouped_linear(x, both, once.unflatten(0, x.shape[:2]))
+        return ops.norm_relu(y, self.second.norm)
 
     def folds(self, offsets: Tensor) -> bool:
         """Whether to leave out the points' features, and fold `last` into what reads them."""

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from pcmamba import ops
 from pcmamba.models.fusable import Linear
-from pcmamba.models.layers import gelu_mlp
+from pcmamba.models.layers import gelu_mlp, inverse_order
 from pcmamba.models.manbo import Manbo, ManboSettings, Tokens
 
 
@@ -36,10 +36,8 @@ def chamfer(predicted: Tensor, true: Tensor) -> Tensor:
     predicted, true = predicted.flatten(0, 1).float(), true.flatten(0, 1).float()
 
     def one_way(queries: Tensor, points: Tensor) -> Tensor:
-        with torch.no_grad(), torch.autocast(queries.device.type, enabled=False):
-            # The queries' own norms change no arg min.
-            nearest = torch.baddbmm(points.square().sum(2)[:, None], queries, points.mT, alpha=-2)
-        return (queries - ops.gather(points, nearest.min(2).indices)).square().sum(2).mean()
+        nearest = ops.nearest_neighbours(queries, points, 1)[:, :, 0]
+        return (queries - ops.gather(points, nearest)).square().sum() / nearest.numel()
 
     return one_way(predicted, true) + one_way(true, predicted)
 
@@ -77,7 +75,7 @@ class Reconstructor(nn.Module):
         )
 
         x = torch.cat((encoded, self.mask_token.expand(*hidden.shape, -1)), 1)
-        x = ops.gather(x, torch.cat((shown, hidden), 1).argsort())  # back into the original slots
+        x = ops.gather(x, inverse_order(torch.cat((shown, hidden), 1)))  # back into their slots
         x = self.decoder(x + self.decoder_position(ops.gather(tokens.centres, order)))
         predicted = self.to_points(ops.gather(x, hidden)).unflatten(2, (-1, 3))
         true = ops.gather(tokens.offsets.flatten(2), masked).unflatten(2, (-1, 3))

@@ -6,6 +6,7 @@ from pcmamba.ops.edge_layers import edge_conv, vector_attention
 from pcmamba.ops.edges import (
     edge_sum,
     gather,
+    in_orders,
     neighbour_attention,
     neighbour_max,
     neighbour_offsets,
@@ -16,8 +17,8 @@ from pcmamba.ops.norm import norm_relu
 from pcmamba.ops.operation import fuses
 from pcmamba.ops.pairs import pair_max
 from pcmamba.ops.patches import linear_max, patch_attention
-from pcmamba.ops.pointwise import beside_gates, gelu, rms_norm
-from pcmamba.ops.products import linear
+from pcmamba.ops.pointwise import beside_gates, dropout, gelu, rms_norm
+from pcmamba.ops.products import grouped_linear, linear
 from pcmamba.ops.search import farthest_points, nearest_neighbours
 from pcmamba.ops.selective import selective_scan
 from pcmamba.ops.state_space import SsmWeights, ssm
@@ -26,15 +27,18 @@ __all__ = [
     "SsmWeights",
     "beside_gates",
     "causal_conv",
+    "dropout",
     "edge_conv",
     "edge_sum",
     "farthest_points",
     "fuses",
     "gather",
     "gelu",
+    "grouped_linear",
     "hilbert_codes",
     "hilbert_keys",
     "hilbert_order",
+    "in_orders",
     "linear",
     "linear_max",
     "nearest_neighbours",

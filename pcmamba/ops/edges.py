@@ -28,6 +28,22 @@ def weighted_sum(values: Tensor, neighbours: Tensor, weights: Tensor) -> Tensor:
     return (gather(values, neighbours) * weights[..., None].to(values.dtype)).sum(2)
 
 
+def in_orders(
+    features: Tensor, position: Tensor, orders: Tensor, gain: Tensor, shift: Tensor
+) -> Tensor:
+    """features * gain + shift + position, in each order: (batch, orders, tokens, channels).
+
+    orders: (batch, orders, tokens) indices; gain, shift: (orders, 1, channels).
+    """
+    if not (fuses(features) and gain.dtype == shift.dtype == torch.float32):
+        return torch.addcmul(shift, gather(features, orders), gain) + gather(position, orders)
+    _require_graph(features, orders)
+    require_shape("position", position, *features.shape)
+    require_shape("gain", gain, orders.shape[1], 1, features.shape[2])
+    require_shape("shift", shift, *gain.shape)
+    return _IN_ORDERS(features, position, orders, gain, shift)[0]
+
+
 def neighbour_offsets(queries: Tensor, points: Tensor, neighbours: Tensor) -> Tensor:
     """points_j - queries_i for each edge: (batch, queries, k, 3)."""
     is_plain = all(x.dtype == torch.float32 and not x.requires_grad for x in (queries, points))
@@ -89,6 +105,7 @@ def _per_query(values: Tensor, neighbours: Tensor, dtype: torch.dtype | None = N
     return values.new_empty(*neighbours.shape[:2], values.shape[2], dtype=dtype)
 
 
+_IN_ORDERS = Fused("in_orders", "rows")
 _MIX = Fused("mix_rows", "rows")
 _OFFSETS = Fused("neighbour_offsets", "edges")
 _SUM = Operation(

@@ -1,5 +1,6 @@
 """Norms and activations of each point's own features."""
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -7,6 +8,7 @@ from torch import Tensor, nn
 from pcmamba.ops.operation import Fused, fuses, product_dtype, require_shape
 from pcmamba.ops.products import takes_weights
 
+_MANY_DRAWS = 1 << 14
 _RMS_NORM = Fused("rms_norm", "pointwise")
 _BESIDE_GATES = Fused("beside_gates", "pointwise")
 _GELU = Fused("gelu", "pointwise")
@@ -34,3 +36,13 @@ def beside_gates(ways: list[Tensor], norms: list[nn.RMSNorm], gates: Tensor) -> 
 
 def gelu(x: Tensor) -> Tensor:
     return _GELU(x)[0] if fuses(x) and x.numel() and x.ndim else F.gelu(x)
+
+
+def dropout(x: Tensor, rate: float) -> Tensor:
+    """As in training. torch draws a CPU's numbers one at a time, so here it draws only a seed."""
+    if not (fuses(x) and 0 < rate < 1 and x.numel() >= _MANY_DRAWS):
+        return F.dropout(x, rate)
+    bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(x.numel() // 2 + 1)
+    kept = bits.view(np.uint32)[: x.numel()] >= int(rate * 2**32)
+    factors = torch.from_numpy(kept.view(np.uint8)).to(x.dtype).div_(1 - rate)
+    return x * factors.view(x.shape)

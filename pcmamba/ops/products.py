@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pcmamba.ops.operation import Fused, fuses, product_dtype, require_shape
 
+_GROUPED = Fused("grouped_linear", "linear")
 _LINEAR = Fused("linear", "linear")
 
 
@@ -19,6 +20,15 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     require_shape("weight", weight, None, x.shape[-1])
     require_shape("bias", bias, weight.shape[0])
     return _LINEAR(x, weight, bias, product_dtype(x))[0]
+
+
+def grouped_linear(x: Tensor, weight: Tensor, biases: Tensor) -> Tensor:
+    """x: (..., rows, inputs), with a bias for each group of rows: (..., outputs)."""
+    if not (fuses(x) and has_faster_products() and takes_weights(x, weight)):
+        return F.linear(x, weight).add_(biases[..., None, :])
+    require_shape("weight", weight, None, x.shape[-1])
+    require_shape("biases", biases, *x.shape[:-2], weight.shape[0])
+    return _GROUPED(x, weight, biases.float(), product_dtype(x))[0]
 
 
 def takes_weights(x: Tensor, *weights: Tensor | None) -> bool:

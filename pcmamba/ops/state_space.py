@@ -22,19 +22,23 @@ class SsmWeights(NamedTuple):
     dt_bias: Tensor
 
 
-def ssm(x: Tensor, gate: Tensor | None, weights: SsmWeights, reverse: bool = False) -> Tensor:
-    """x, gate and the result: (batch, length, channels). `reverse` runs from the last step back."""
+def ssm(x: Tensor, weights: SsmWeights, reverse: bool = False) -> Tensor:
+    """x: (batch, length, channels), or twice as wide for [signal ; gate].
+
+    `reverse` runs from the last step to the first.
+    """
     conv_weight, conv_bias, x_proj, dt_proj, A_log, D, dt_bias = weights
-    rank, state = dt_proj.shape[1], A_log.shape[1]
+    (channels, rank), state = dt_proj.shape, A_log.shape[1]
+    is_gated = x.shape[-1] > channels
+    require_shape("x", x, None, None, 2 * channels if is_gated else channels)
     if fuses(x) and takes_weights(x, *weights) and conv_weight.shape[1] <= KERNEL_WIDTH:
-        require_shape("x", x, None, None, channels := D.shape[0])
-        require_shape("gate", gate, *x.shape)
         require_shape("x_proj", x_proj, rank + 2 * state, channels)
         if any(weight.shape[0] != channels for weight in weights if weight is not x_proj):
             raise ValueError(f"every weight must be for the {channels} channels")
-        return _SSM(x, gate, *weights, reverse, product_dtype(x))[0]
+        return _SSM(x, *weights, reverse, product_dtype(x))[0]
     if reverse:
-        return ssm(x.flip(1), None if gate is None else gate.flip(1), weights).flip(1)
+        return ssm(x.flip(1), weights).flip(1)
+    x, gate = x.chunk(2, 2) if is_gated else (x, None)
     x = causal_conv(x, conv_weight, conv_bias)
     dt, B, C = linear(x, x_proj).split((rank, state, state), 2)
     return selective_scan(x, linear(dt, dt_proj), -A_log.exp(), B, C, D, gate, dt_bias)

@@ -34,6 +34,8 @@ def test_patch_encoder_joins_the_max_and_each_point():
     each = encoder.middle(linear_norm_relu(encoder.first, offsets))
     joined = torch.cat((each.amax(2, keepdim=True).expand_as(each), each), 3)
     assert_close(encoder(offsets), encoder.last(linear_norm_relu(encoder.second, joined)))
+    expected = encoder(offsets).amax(2)
+    assert_near(encoder.float().tokens(offsets.float()), expected, 1e-5)  # with its layers folded
 
 
 def test_lmga_is_equations_4_and_5():

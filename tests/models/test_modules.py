@@ -6,6 +6,7 @@ import pytest
 import torch
 from against_float64 import assert_near, with_sharp_attention
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import pcmamba
 from pcmamba import ops
@@ -147,3 +148,11 @@ def test_a_second_derivative_needs_the_reference_back_end(name):
         expected.square().sum().backward()
     assert_near(ours, expected, 1e-3)
     assert network.output.weight.grad.any()
+
+
+@pytest.mark.parametrize("name", ["manbo-small", "mlgtm-small"])
+def test_checkpointing_gives_the_same_gradients(name):
+    network, run = build(name)
+    learning = [weight for weight in network.parameters() if weight.requires_grad]
+    outputs = run(network), checkpoint(run, network, use_reentrant=False)
+    torch.testing.assert_close(*(torch.autograd.grad(each.sum(), learning) for each in outputs))

@@ -113,7 +113,7 @@ def test_vector_attention(sizes, training):
 def test_ssm(sizes, reverse):
     batch, length, channels, state, rank = sizes
     shapes = {
-        "x": (batch, length, channels),
+        "x": (batch, length, channels if length == 1 else 2 * channels),
         "conv_weight": (channels, 4),
         "conv_bias": (channels,),
         "x_proj": (rank + 2 * state, channels),
@@ -121,10 +121,10 @@ def test_ssm(sizes, reverse):
         "A_log": (channels, state),
         "D": (channels,),
         "dt_bias": (channels,),
-    } | ({"gate": (batch, length, channels)} if length > 1 else {})
+    }
 
-    def call(x, gate=None, **weights):
-        return ops.ssm(x, gate, ops.SsmWeights(**weights), reverse)
+    def call(x, **weights):
+        return ops.ssm(x, ops.SsmWeights(**weights), reverse)
 
     given = {name: torch.randn(shape) / 2 for name, shape in shapes.items()}
     assert_matches_float64(call, given, "cpu", 1e-4)
@@ -194,3 +194,28 @@ def test_patch_attention(sizes):
     )
     exact = ops.patch_attention(given["x"].double(), offsets.double(), given["probes"].double())
     assert_near(ops.patch_attention(given["x"], offsets, given["probes"])[1], exact[1], 1e-5)
+
+
+@POINTS
+def test_in_orders(shape):
+    orders = torch.rand(shape[0], 2, shape[1]).argsort()
+    given = {name: torch.randn(shape) for name in ("features", "position")}
+    given |= {name: torch.randn(2, 1, shape[2]) for name in ("gain", "shift")}
+    assert_matches_float64(lambda **inputs: ops.in_orders(orders=orders, **inputs), given, "cpu")
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (3, 50, 7, 21)])
+def test_linear_with_a_bias_for_each_group(shape):
+    given = {"x": torch.randn(shape), "weight": torch.randn(19, shape[-1])}
+    given["biases"] = torch.randn(*shape[:-2], 19)
+    assert_matches_float64(ops.grouped_linear, given, "cpu")
+
+
+def test_dropout_follows_torchs_seed_and_keeps_the_mean():
+    x = torch.ones(301, 333, requires_grad=True)
+    torch.manual_seed(3)
+    first, second = ops.dropout(x, 0.2), ops.dropout(x, 0.2)
+    torch.manual_seed(3)
+    assert torch.equal(ops.dropout(x, 0.2), first) and not torch.equal(first, second)
+    assert first.unique().tolist() == [0, 1.25] and abs(first.mean() - 1) < 0.01
+    assert torch.equal(torch.autograd.grad(first.sum(), x)[0], first)

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -5,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pcmamba import ops
+from pcmamba.ops.cpu import search
 
 
 def lattice(batch, n, side, seed=0):
@@ -35,7 +38,15 @@ def assert_searches_are_right(points, count, k, device="cpu"):
 
 @pytest.mark.parametrize(
     ("n", "side", "count", "k"),
-    [(1, 9, 1, 1), (31, 50, 31, 31), (300, 2, 20, 24), (129, 1, 5, 9), (2500, 900, 40, 150)],
+    [
+        (1, 9, 1, 1),
+        (31, 50, 31, 31),
+        (300, 2, 20, 24),
+        (129, 1, 5, 9),
+        (2500, 900, 40, 150),
+        (40, 3, 21, 3),
+        (40, 3, 21, 1),
+    ],
 )
 def test_searches(device, n, side, count, k):
     assert_searches_are_right(lattice(2, n, side), count, k, device)
@@ -70,3 +81,11 @@ def test_indices_stay_in_range_whatever_the_coordinates(device, bad, spoilt):
 def test_asking_for_more_points_than_there_are():
     with pytest.raises(ValueError, match="from 1 to the 5 points"):
         ops.farthest_points(torch.randn(1, 5, 3), 6)
+
+
+@given(st.integers(1, 700), st.sampled_from([2, 6, 1000]), st.integers(1, 70))
+def test_the_search_by_blocks_also_serves_small_clouds(n, side, k):
+    """As it does on a processor without AVX-512."""
+    for avx512 in {False, search.AVX512}:
+        with mock.patch.object(search, "AVX512", avx512):
+            assert_searches_are_right(lattice(1, n, side, seed=n), min(n, 20), min(n, k))

@@ -1,6 +1,9 @@
+import pytest
 import torch
 
 from pcmamba.datasets.augment import Augmentation, augment, rsmix
+from pcmamba.errors import UsageError
+from pcmamba.training.settings import resolve_settings
 
 
 def clouds(*sides):
@@ -54,3 +57,8 @@ def test_principal_frames_never_mirror_and_only_close_axes_wander():
     torch.testing.assert_close(maps.det(), torch.ones(200), atol=1e-3, rtol=0)
     assert maps[:, 0, 0].abs().min() > 0.99 and maps[:, 0, 0].sign().unique().tolist() == [-1, 1]
     assert maps[:, 1, 1].abs().min() < 0.3
+
+
+def test_a_scale_from_large_to_small_is_refused():
+    with pytest.raises(UsageError, match=r"augment.scale.*smaller factor first: \[1,2\]"):
+        resolve_settings("pointnet", "modelnet40", ["augment.scale=[2,1]"])

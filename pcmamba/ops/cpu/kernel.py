@@ -118,4 +118,6 @@ class _Announcer(event.Listener):
 
 @cache
 def _announce() -> None:
-    log.info("Compiling kernels for this processor. Later runs reuse them.")
+    log.info(
+        "Compiling kernels for this processor, which can take a minute. Later runs reuse them."
+    )

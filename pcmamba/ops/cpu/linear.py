@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pcmamba.ops.cpu.functions import add_to, ceil_div, flat, scratch, signed
 from pcmamba.ops.cpu.kernel import Kernel, as_array
-from pcmamba.ops.cpu.lanes import WIDTH, load, prefetch, store, table_like
+from pcmamba.ops.cpu.lanes import WIDTH, load, prefetch, splat, store, table_like
 from pcmamba.ops.cpu.tiles import add_outer, multiply, pack_rows, packed_like, steps_for, transpose
 
 BLOCK = 48  # rows that are multiplied at a time
@@ -17,12 +17,12 @@ CHUNK = 128  # rows that are packed at a time for a weight's gradient
 SLAB = 12  # vectors of outputs whose weights' gradient is one task
 # An empty array of the numbers that a product's operands are rounded to.
 NUMBERS = {torch.float32: np.empty(0, np.float32), torch.bfloat16: np.empty(0, np.uint16)}
-_NO_BIAS = np.empty(0, np.float32)
+_NO_BIAS = np.empty((1, 0), np.float32)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> tuple[Tensor]:
     numbers, y = NUMBERS[dtype], torch.empty((*x.shape[:-1], weight.shape[0]), dtype=dtype)
-    shift = _NO_BIAS if bias is None else bias
+    shift = _NO_BIAS if bias is None else rows_of(bias)
     _product(rows_of(x), _pack_transposed(weight, numbers), shift, False, numbers, rows_of(y))
     return (y,)
 
@@ -37,6 +37,17 @@ def linear_backward(
     if weight.requires_grad or bias is not None:
         grad_weight, grad_bias = weight_gradient(grad_rows, rows_of(x), dtype)
     return (grad_x, grad_weight) if bias is None else (grad_x, grad_weight, grad_bias)
+
+
+grouped_linear = linear
+
+
+def grouped_linear_backward(
+    grad: Tensor, x: Tensor, weight: Tensor, biases: Tensor, dtype: torch.dtype
+) -> tuple[Tensor | None, ...]:
+    grad_biases = biases.new_empty(biases.shape)
+    _sum_groups(as_array(grad).reshape(-1, *grad.shape[-2:]), rows_of(grad_biases))
+    return *linear_backward(grad, x, weight, None, dtype), grad_biases
 
 
 def rows_of(x: Tensor) -> ndarray:
@@ -112,8 +123,8 @@ def _pack_transposed(matrix: ndarray, numbers: ndarray) -> ndarray:
 def _product(
     x: ndarray, packed: ndarray, bias: ndarray, onto: bool, numbers: ndarray, y: ndarray
 ) -> None:
-    """y = x @ packed + bias. An empty bias reads as 0."""
-    vectors = ceil_div(x.shape[1], WIDTH)
+    """y = x @ packed + bias, whose rows are for equal groups of x's. An empty row reads as 0."""
+    vectors, each = ceil_div(x.shape[1], WIDTH), len(x) // len(bias)
     for task in prange(ceil_div(len(x), TASK)):
         rows, sums = table_like(numbers, BLOCK, vectors), scratch(BLOCK, len(packed))
         for first in range(signed(task) * TASK, min(signed(task) * TASK + TASK, len(x)), BLOCK):
@@ -123,12 +134,28 @@ def _product(
                     store(rows, (row, v), load(x, (first + row, v * WIDTH)))
                     prefetch(x, (first + row + BLOCK, v * WIDTH))
             multiply(rows, packed, sums, count)
-            for v in range(len(packed)):
-                shift = load(bias, (v * WIDTH,))
-                for row in range(count):
-                    at = first + row, v * WIDTH
-                    store(y, at, load(sums, (row, v)) + (load(y, at) if onto else shift))
-                    prefetch(y, (first + row + BLOCK, v * WIDTH))
+            for group in range(first // each, ceil_div(first + count, each)):
+                start, end = max(group * each, first), min(group * each + each, first + count)
+                for v in range(len(packed)):
+                    shift = load(bias, (group, v * WIDTH))
+                    for row in range(start, end):
+                        at = row, v * WIDTH
+                        store(
+                            y, at, load(sums, (row - first, v)) + (load(y, at) if onto else shift)
+                        )
+                        prefetch(y, (row + BLOCK, v * WIDTH))
+
+
+@Kernel
+def _sum_groups(x: ndarray, sums: ndarray) -> None:
+    for group in prange(len(x)):
+        for start in range(0, x.shape[1], 32):
+            for c in range(0, x.shape[2], WIDTH):
+                summed = load(sums, (group, c)) if start else splat(0.0)
+                for row in range(start, min(start + 32, x.shape[1])):
+                    summed += load(x, (group, row, c))
+                    prefetch(x, (group, row + 32, c))
+                store(sums, (group, c), summed)
 
 
 @Kernel

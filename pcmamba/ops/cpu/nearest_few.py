@@ -1,8 +1,4 @@
-"""Nearest neighbours in a small cloud, from all the distances and with few branches.
-
-The k-th least of the minima of many groups of points is a radius that holds k points, and seldom
-many more. Those are ranked by counting.
-"""
+"""Nearest neighbours in a small cloud, from all the distances and with few branches."""
 
 import numpy as np
 from numba import prange
@@ -26,11 +22,16 @@ from pcmamba.ops.cpu.lanes import (
 )
 
 MOST_POINTS, MOST_NEIGHBOURS = 2048, 64
+MOST_FOR_THREE = 256
+_FARTHEST = float(np.finfo(np.float32).max)  # stands in for infinity and NaN
 QUERIES = 256  # to a task
 
 
 @Kernel
 def nearest_few(queries: ndarray, points: ndarray, found: ndarray) -> None:
+    """The k-th least of the minima of many groups of points is a radius that holds k points, and
+    seldom many more. Those are ranked by counting.
+    """
     (batch, count, k), n = found.shape, points.shape[1]
     tasks, vectors = ceil_div(count, QUERIES), ceil_div(n, WIDTH)
     groups = min(ceil_div(2 * k, WIDTH), vectors)  # vectors of groups
@@ -85,3 +86,34 @@ def nearest_few(queries: ndarray, points: ndarray, found: ndarray) -> None:
                     ranked[place] = np.int32(item(indices, (start + lane,)))
             for place in range(k):
                 found[b, q, place] = ranked[place]
+
+
+@Kernel
+def nearest_three(queries: ndarray, points: ndarray, found: ndarray) -> None:
+    """Or fewer. Each lane is a query, which keeps its three nearest so far in order."""
+    batch, count, k = found.shape
+    for b in prange(batch):
+        work = scratch(2, 3)
+        for first in range(0, count, WIDTH):
+            lanes = min(WIDTH, count - first)
+            for lane in range(lanes):
+                for axis in range(3):
+                    work[0, axis, lane] = item(queries, (b, first + lane, axis))
+            x, y, z = load(work, (0, 0)), load(work, (0, 1)), load(work, (0, 2))
+            d0 = d1 = d2 = splat(np.inf)
+            i0 = i1 = i2 = index = splat(0.0)
+            for i in range(points.shape[1]):
+                dx, dy = item(points, (b, i, 0)) - x, item(points, (b, i, 1)) - y
+                dz = item(points, (b, i, 2)) - z
+                d = lesser(dx * dx + dy * dy + dz * dz, _FARTHEST)
+                if k > 1:
+                    i2 = where(d < d1, i1, where(d < d2, index, i2))
+                    i1 = where(d < d0, i0, where(d < d1, index, i1))
+                    d2, d1 = lesser(greater(d, d1), d2), lesser(greater(d, d0), d1)
+                i0, d0 = where(d < d0, index, i0), lesser(d, d0)
+                index += 1.0
+            for place, indices in enumerate((i0, i1, i2)):
+                store(work, (1, place), indices)
+            for lane in range(lanes):
+                for place in range(k):
+                    found[b, first + lane, place] = np.int32(item(work, (1, place, lane)))

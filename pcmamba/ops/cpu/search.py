@@ -24,7 +24,13 @@ from pcmamba.ops.cpu.lanes import (
     store,
     where,
 )
-from pcmamba.ops.cpu.nearest_few import MOST_NEIGHBOURS, MOST_POINTS, nearest_few
+from pcmamba.ops.cpu.nearest_few import (
+    MOST_FOR_THREE,
+    MOST_NEIGHBOURS,
+    MOST_POINTS,
+    nearest_few,
+    nearest_three,
+)
 
 QUERIES = 64  # to a task
 MANY_TIES = 256  # past this many spare candidates, ranking them all costs more than it saves
@@ -37,7 +43,9 @@ def farthest_points(points: Tensor, count: int, chosen: Tensor) -> None:
 
 
 def nearest_neighbours(queries: Tensor, points: Tensor, k: int, found: Tensor) -> None:
-    if AVX512 and points.shape[1] <= MOST_POINTS and k <= MOST_NEIGHBOURS:
+    if k <= 3 and points.shape[1] <= MOST_FOR_THREE:
+        nearest_three(queries, points, found)
+    elif AVX512 and points.shape[1] <= MOST_POINTS and k <= MOST_NEIGHBOURS:
         nearest_few(queries, points, found)
     else:
         _nearest(queries, points.shape[1], *cut_into_blocks(points), found)

@@ -28,7 +28,7 @@ from pcmamba.ops.selective import CHUNK
 
 Array = Tensor | ndarray
 BLOCK = 192  # channels to a task
-STEP, PUSH, Y, GRAD_Y, GRAD_PUSH, GRAD_STEP, DECAY, PREVIOUS = range(8)  # rows of scratch
+STEP, PUSH, Y, GRAD_Y, GRAD_PUSH, GRAD_STEP, DECAY, DECAYED = range(8)  # rows of scratch
 
 
 def selective_scan(*given: Tensor) -> None:
@@ -198,25 +198,24 @@ def _backward(
                     for t in range(steps):  # recompute the states
                         decay, upcoming = _next_decay(upcoming, load(work, (STEP, t + 2)) * rate)
                         store(work, (DECAY, t), decay)
-                        store(work, (PREVIOUS, t), h)
+                        store(work, (DECAYED, t), decay * h)
                         h = fma(decay, h, load(work, (PUSH, t)) * item(B, (b, start + t, n)))
                         if gated:
                             C_t = item(C, (b, start + t, n))
                             store(work, (Y, t), fma(h, C_t, load(work, (Y, t))))
                         of_C = t, states + n
                         store(sums, of_C, fma(h, load(work, (GRAD_Y, t)), load(sums, of_C)))
-                    grad_h, grad_a = load(carried, (tile, n)), splat(0.0)
+                    grad_h, grad_a, decay = load(carried, (tile, n)), splat(0.0), splat(1.0)
                     for t in range(steps - 1, -1, -1):
                         B_t, C_t = item(B, (b, start + t, n)), item(C, (b, start + t, n))
-                        grad_h = fma(load(work, (GRAD_Y, t)), C_t, grad_h)
-                        push = load(work, (PUSH, t))
+                        grad_h = fma(grad_h, decay, load(work, (GRAD_Y, t)) * C_t)
+                        push, decay = load(work, (PUSH, t)), load(work, (DECAY, t))
                         store(sums, (t, n), fma(grad_h, push, load(sums, (t, n))))
                         store(work, (GRAD_PUSH, t), fma(grad_h, B_t, load(work, (GRAD_PUSH, t))))
-                        grad_h *= load(work, (DECAY, t))
-                        grad_log = grad_h * load(work, (PREVIOUS, t))  # of the decay's logarithm
+                        grad_log = grad_h * load(work, (DECAYED, t))  # of the decay's logarithm
                         store(work, (GRAD_STEP, t), fma(grad_log, a, load(work, (GRAD_STEP, t))))
                         grad_a = fma(grad_log, load(work, (STEP, t)), grad_a)
-                    store(carried, (tile, n), grad_h)
+                    store(carried, (tile, n), grad_h * decay)
                     store(per_cloud, (b, n, c), load(per_cloud, (b, n, c)) + grad_a)
 
                 grad_skip = load(per_cloud, (b, states, c))

@@ -12,33 +12,34 @@ from pcmamba.ops.cpu.selective import scan, scan_backward
 from pcmamba.ops.selective import CHUNK
 
 
-def ssm(x: Tensor, gate: Tensor | None, *given: Tensor) -> tuple[Tensor, ...]:
+def ssm(joined: Tensor, *given: Tensor) -> tuple[Tensor, ...]:
     conv_weight, conv_bias, x_weight, dt_weight, A_log, D, dt_bias, reverse, dtype = given
+    x, gate = _halves(joined, D, reverse)
     (batch, length, channels), rank, states = x.shape, dt_weight.shape[1], A_log.shape[1]
     y, u, dt = (torch.empty(x.shape, dtype=dtype) for _ in range(3))
     projected = torch.empty(batch, length, rank + 2 * states, dtype=torch.float32)
     checkpoints = torch.empty(batch, -(-length // CHUNK), states, channels, dtype=torch.float32)
     # u, dt and the projection are in the order of the scan.
     u_, dt_, projected_ = as_array(u), as_array(dt), as_array(projected)
-    causal_conv(_walked(x, reverse), conv_weight, conv_bias, u_)
+    causal_conv(x, conv_weight, conv_bias, u_)
     product(_rows(u_), pack_transposed(x_weight, dtype), dtype, _rows(projected_))
     low_rank = _rows(projected_)[:, :rank]
     product(low_rank, pack_transposed(dt_weight, dtype), dtype, _rows(dt_))
-    operands = _scan_operands(u_, dt_, projected_, A_log, D, dt_bias, _walked(gate, reverse))
+    operands = _scan_operands(u_, dt_, projected_, A_log, D, dt_bias, gate)
     scan(*operands, _walked(y, reverse), checkpoints)
     return y, u, dt, projected, checkpoints
 
 
-def ssm_backward(grad: Tensor, x: Tensor, gate: Tensor | None, *given: Tensor) -> list[Tensor]:
+def ssm_backward(grad: Tensor, joined: Tensor, *given: Tensor) -> list[Tensor]:
     conv_weight, conv_bias, x_weight, dt_weight, A_log, D, dt_bias, reverse, dtype = given[:-4]
     u, dt, projected, checkpoints = map(as_array, given[-4:])
     rank, states = dt_weight.shape[1], A_log.shape[1]
-    grad_x = torch.empty(x.shape, dtype=x.dtype)
-    grad_gate = None if gate is None else torch.empty(x.shape, dtype=gate.dtype)
+    grad_joined = torch.empty(joined.shape, dtype=joined.dtype)
+    (x, gate), (grad_x, grad_gate) = _halves(joined, D, reverse), _halves(grad_joined, D, reverse)
     grad_u, grad_dt, grad_projected = np.empty_like(u), np.empty_like(dt), np.empty_like(projected)
 
-    operands = _scan_operands(u, dt, projected, A_log, D, dt_bias, _walked(gate, reverse))
-    gradients = grad_u, grad_dt, _walked(grad_gate, reverse), grad_projected[:, :, rank:]
+    operands = _scan_operands(u, dt, projected, A_log, D, dt_bias, gate)
+    gradients = grad_u, grad_dt, grad_gate, grad_projected[:, :, rank:]
     sums = scan_backward(operands, checkpoints, _walked(grad, reverse), *gradients)
     grad_A_log = (sums[:states] * operands[2]).T.copy()
 
@@ -48,22 +49,20 @@ def ssm_backward(grad: Tensor, x: Tensor, gate: Tensor | None, *given: Tensor) -
     grad_dt_weight = weight_gradient(grad_dt, projected[:, :rank], dtype)[0]
     product(grad_projected, pack(x_weight, dtype), dtype, grad_u, onto=True)
     grad_x_weight = weight_gradient(grad_projected, u, dtype)[0]
-    conv = conv_gradients(
-        grad_u.reshape(x.shape),
-        _walked(x, reverse),
-        conv_weight,
-        conv_bias,
-        _walked(grad_x, reverse),
-    )
-    inputs = [grad_x] if grad_gate is None else [grad_x, grad_gate]
+    conv = conv_gradients(grad_u.reshape(x.shape), x, conv_weight, conv_bias, grad_x)
     of_scan = map(torch.from_numpy, (grad_A_log, *sums[states:]))
-    return [*inputs, *conv, grad_x_weight, grad_dt_weight, *of_scan]
+    return [grad_joined, *conv, grad_x_weight, grad_dt_weight, *of_scan]
 
 
-def _walked(sequence: Tensor | None, reverse: bool) -> ndarray:
-    if sequence is None:
-        return None  # type: ignore[return-value]
+def _walked(sequence: Tensor, reverse: bool) -> ndarray:
     return as_array(sequence)[:, ::-1] if reverse else as_array(sequence)
+
+
+def _halves(joined: Tensor, D: Tensor, reverse: bool) -> tuple[ndarray, ndarray | None]:
+    """The signal, and the gate if there is one."""
+    sequence, channels = _walked(joined, reverse), D.shape[0]
+    gate = sequence[:, :, channels:] if sequence.shape[2] > channels else None
+    return sequence[:, :, :channels], gate
 
 
 def _rows(sequence: ndarray) -> ndarray:
