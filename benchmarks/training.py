@@ -116,6 +116,7 @@ def best_in_turns(*measures: Callable[[], float]) -> list[float]:
 def compared(folder: Path, title: str, *pair: tuple[Path, Work]) -> list[str]:
     print(title, file=sys.stderr)
     with sides(folder, *pair) as (before, now):
+        time.sleep(1.5)  # the two have crowded each other while they started
         slower, faster = best_in_turns(lambda: turn(before), lambda: turn(now))
     return [title, f"{slower:.1f}", f"{faster:.1f}", f"{faster / slower:.2f}x"]
 
@@ -155,6 +156,11 @@ def paper_table(folder: Path, earlier: Path) -> str:
     )
 
 
+def after_a_calm(side: Side) -> float:
+    time.sleep(1.5)  # for threads that a crowded turn has put to sleep
+    return turn(side)
+
+
 def beside_a_busy_process(side: Side) -> float:
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
         try:
@@ -165,11 +171,13 @@ def beside_a_busy_process(side: Side) -> float:
 
 def busy_table(folder: Path, earlier: Path) -> str:
     rows = []
-    for title, checkout, steps in ("Before", earlier, 2), ("Now", CHECKOUT, 10):
+    for title, checkout, steps in ("Before", earlier, 3), ("Now", CHECKOUT, 25):
         work = checkout, Work("manbo-small", "modelnet40", steps=steps)
         with sides(folder, work, work) as (one, other):
             alone, *crowded = best_in_turns(
-                lambda: turn(one), lambda: turn(one, other), lambda: beside_a_busy_process(one)
+                lambda: after_a_calm(one),
+                lambda: turn(one, other),
+                lambda: beside_a_busy_process(one),
             )
         rows.append([title, f"{alone:.1f}", *(f"{alone / rate:.2f}x" for rate in crowded)])
     header = "Alone, clouds a second", "Time with two at once", "Time beside a busy process"

@@ -100,7 +100,7 @@ class TwoWayMamba(nn.Module):
         signal, gates = self.signal(x), self.gates(x)
         ways = [self.ssms[0](signal), self.ssms[1](signal, reverse=True)]
         if untouched(*self.norms):
-            joined = ops.beside_gates(ways, list(self.norms), gates)
+            joined = ops.beside_gates(ways, self.norms, gates)
         else:
             halves = F.silu(gates).chunk(2, 2)
             forward, backward = (norm(way).to(gates.dtype) for norm, way in zip(self.norms, ways))

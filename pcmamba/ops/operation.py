@@ -74,6 +74,9 @@ class Operation:
 
     def backend(self, first: Tensor) -> str:
         backend = backend_for(first.device, self.backends)
+        is_search_on_cpu = backend == "triton" and first.is_cpu and not self.differentiable
+        if is_search_on_cpu and not import_module("pcmamba.ops.gpu.tiles").INTERPRETED:
+            return "numba"  # scans are sampled on the CPU, wherever the network runs
         return "reference" if first.dtype in _DEFINITION_ONLY.get(backend, ()) else backend
 
     def forward(self, *given: Any) -> Sequence[Tensor]:

@@ -1,9 +1,12 @@
 """Norms and activations of each point's own features."""
 
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from pcmamba.ops.operation import Fused, fuses, product_dtype, require_shape
 from pcmamba.ops.products import takes_weights
@@ -22,7 +25,7 @@ def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
     return _RMS_NORM(x, weight, eps, product_dtype(x))[0]
 
 
-def beside_gates(ways: list[Tensor], norms: list[nn.RMSNorm], gates: Tensor) -> Tensor:
+def beside_gates(ways: list[Tensor], norms: Iterable[Any], gates: Tensor) -> Tensor:
     """[norm(ways_0) ; silu(gates_0) ; norm(ways_1) ; silu(gates_1)], for the halves of `gates`."""
     first, second = ((x, norm.weight, norm.eps or 0.0) for x, norm in zip(ways, norms))
     if not (fuses(gates) and takes_weights(gates, first[1], second[1])):

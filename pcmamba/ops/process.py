@@ -12,6 +12,8 @@ from functools import cache
 
 import torch
 
+from pcmamba.ops.spinning import gnu_threads_yielding, llvm_threads_yielding
+
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # mallopt's parameters
 _MADV_HUGEPAGE = 14
 _MEGABYTE = 1 << 20
@@ -76,46 +78,7 @@ def reuse_freed_memory() -> None:
     atexit.register(until_exit.close)
 
 
-@_Shared
-@contextmanager
-def _sleeping_when_idle() -> Iterator[None]:
-    """Have idle OpenMP threads sleep. Spinning, they take the core that their team waits for.
-
-    GNU OpenMP reads its wait policy once, when torch is imported. But it also spins only briefly
-    while it has more threads than there are cores, so a team of that size is kept asleep.
-    """
-    chosen = "OMP_WAIT_POLICY" in os.environ or "GOMP_SPINCOUNT" in os.environ
-    openmp = None if chosen or torch.get_num_threads() == 1 else _gnu_openmp()
-    if openmp is None:
-        yield
-        return
-    started, ended = threading.Event(), threading.Event()
-
-    def keep_team() -> None:
-        try:
-            no_work = openmp.omp_get_thread_num
-            openmp.GOMP_parallel(no_work, None, (os.cpu_count() or 1) + 1, 0)
-        finally:
-            started.set()
-        ended.wait()  # the team ends with this thread
-
-    keeper = threading.Thread(target=keep_team, name="pcmamba-openmp", daemon=True)
-    keeper.start()
-    started.wait()
-    try:
-        yield
-    finally:
-        ended.set()
-        keeper.join()
-
-
-def _gnu_openmp() -> ctypes.CDLL | None:
-    if sys.platform != "linux":
-        return None
-    try:
-        return ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD)
-    except OSError:
-        return None
+_gnu_threads_yielding = _Shared(gnu_threads_yielding)
 
 
 def _ask_for_huge_pages() -> None:
@@ -133,7 +96,7 @@ def _ask_for_huge_pages() -> None:
 @contextmanager
 def training_process() -> Iterator[None]:
     """Around a training run, or anything else that makes many steps."""
-    with reusing_freed_memory(), _sleeping_when_idle():
+    with reusing_freed_memory(), _gnu_threads_yielding(), llvm_threads_yielding():
         _ask_for_huge_pages()
         yield
 

@@ -5,9 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from against_float64 import assert_matches_float64, assert_near
+from against_float64 import assert_matches_float64, assert_near, with_sharp_attention
 from torch import nn
 
+import pcmamba
 from pcmamba import ops
 
 lowered = pytest.mark.parametrize("lowered", [False, True])
@@ -219,3 +220,23 @@ def test_dropout_follows_torchs_seed_and_keeps_the_mean():
     assert torch.equal(ops.dropout(x, 0.2), first) and not torch.equal(first, second)
     assert first.unique().tolist() == [0, 1.25] and abs(first.mean() - 1) < 0.01
     assert torch.equal(torch.autograd.grad(first.sum(), x)[0], first)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"), [("manbo-small", {"order": "hilbert"}), ("mlgtm-small", {})]
+)
+def test_bfloat16_gradients_are_as_near_float32_as_those_of_the_definitions(name, changes):
+    network = with_sharp_attention(pcmamba.create_model(name, 5, dropout=0, **changes))
+    clouds = torch.randn(4, 200, 3) / 3
+    learning = [weight for weight in network.backbone.parameters() if weight.requires_grad]
+    direction = torch.randn(4, network.backbone.pooled_width)
+
+    def gradient(backend, lowered):
+        with ops.use_backend(backend), torch.autocast("cpu", torch.bfloat16, enabled=lowered):
+            features = network.backbone(clouds)
+        each = torch.autograd.grad((features * direction).sum(), learning)
+        return torch.cat([gradient.flatten() for gradient in each])
+
+    exact = gradient("reference", False)
+    ours, plain = ((gradient(backend, True) - exact).norm() for backend in ("numba", "reference"))
+    assert ours < 1.2 * plain < exact.norm()

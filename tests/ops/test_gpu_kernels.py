@@ -71,6 +71,15 @@ def test_cpu_tensors_need_the_interpreter(triton_device, monkeypatch):
         run("causal_conv")
 
 
+def test_a_scan_is_sampled_on_the_cpu_while_triton_is_chosen(triton_device, monkeypatch):
+    """As for a part model, in the block that runs the network. Without a card, a simulation."""
+    monkeypatch.setattr("pcmamba.ops.gpu.tiles.INTERPRETED", False)
+    for name in "farthest_points", "nearest_neighbours":
+        with ops.use_backend("reference"):
+            expected = run(name)
+        torch.testing.assert_close(run(name), expected)
+
+
 @on_a_card
 @every_operation
 def test_the_papers_sizes_match_the_definitions(triton_device, name):

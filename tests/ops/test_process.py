@@ -6,15 +6,17 @@ import platform
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import pcmamba
 from pcmamba import ops
-from pcmamba.ops import process
+from pcmamba.ops import process, spinning
 from pcmamba.ops.backends import backend_for
 
 on_glibc = pytest.mark.skipif(process._glibc() is None, reason="needs glibc")
@@ -75,9 +77,9 @@ def test_the_thread_count_comes_back_in_every_thread():
 
 
 @on_glibc
-def test_freed_memory_is_kept_until_the_last_block_ends_and_threads_sleep_as_long():
+def test_freed_memory_is_kept_until_the_last_block_ends():
     program = """
-import os, time, torch
+import os, torch
 from pcmamba.ops.process import training_process
 
 def kept():
@@ -87,21 +89,63 @@ def kept():
     del block
     return held - resident() < 50e6
 
-threads = lambda: len(os.listdir("/proc/self/task"))
 print(kept())
-before = threads()
 with training_process():
     with training_process():
         pass
-    print(kept(), threads() - before > os.cpu_count())
+    print(kept())
 print(kept())
-for _ in range(600):
-    if threads() > before:
-        time.sleep(0.1)
-print(threads() == before)
 """
-    seen = in_a_new_process(program, OMP_NUM_THREADS="2", MKL_DYNAMIC="FALSE")
-    assert seen == ["False", "True", "True", "False", "True"]
+    assert in_a_new_process(program) == ["False", "True", "False"]
+
+
+@pytest.fixture
+def two_threads(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    for name in "OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME":
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.mark.skipif(spinning._gnu_openmp() is None, reason="needs GNU OpenMP")
+def test_a_spare_team_is_kept_only_while_the_machine_is_crowded(two_threads, monkeypatch):
+    machine = SimpleNamespace(waited=1.0, crowded=True)
+
+    def seconds_waited():
+        machine.waited += 1000 * machine.crowded
+        return machine.waited
+
+    def threads():
+        return set(Path("/proc/self/task").iterdir())
+
+    def comes_to(wanted):
+        for _ in range(3000):
+            if wanted(len(threads() - before)):
+                return True
+            time.sleep(0.02)
+        return False
+
+    monkeypatch.setattr(spinning, "_seconds_waited", seconds_waited)
+    monkeypatch.setattr(spinning, "CALM_SECONDS", 0.1)
+    before = threads()
+    with process.training_process():
+        for _ in range(2):
+            machine.crowded = False
+            assert comes_to(lambda more: more == 1)  # the watcher
+            machine.crowded = True
+            assert comes_to(lambda more: more > os.cpu_count() + 1)
+    assert comes_to(lambda more: more == 0)
+
+
+def test_llvm_threads_sleep_for_the_block_unless_the_user_has_chosen(two_threads, monkeypatch):
+    """A simulation of macOS and Windows."""
+    times = []
+    openmp = SimpleNamespace(kmp_get_blocktime=lambda: 200, kmp_set_blocktime=times.append)
+    monkeypatch.setattr(spinning, "_llvm_openmp", lambda: openmp)
+    with process.training_process():
+        assert times == [0]
+    monkeypatch.setenv("KMP_BLOCKTIME", "5")
+    with process.training_process():
+        assert times == [0, 200]
 
 
 @pytest.mark.parametrize("system", ["win32", "darwin"])
@@ -109,7 +153,7 @@ def test_glibc_is_not_looked_for_off_linux(monkeypatch, system):
     """A simulation. In the Microsoft Store's Python, `libc_ver` cannot open the interpreter."""
     monkeypatch.setattr(platform, "libc_ver", lambda: pytest.fail("called"))
     monkeypatch.setattr(sys, "platform", system)
-    assert process._glibc.__wrapped__() is None and process._gnu_openmp() is None
+    assert process._glibc.__wrapped__() is None and spinning._gnu_openmp() is None
 
 
 def test_no_private_name_of_torch_is_used():

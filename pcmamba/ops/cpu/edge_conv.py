@@ -4,6 +4,8 @@ Nothing is stored for an edge: the backward pass works both layers out again. A 
 as its gradients scatter.
 """
 
+from typing import Any
+
 import numpy as np
 import torch
 from numba import prange
@@ -36,7 +38,7 @@ from pcmamba.ops.cpu.norm import normalise, terms_of
 from pcmamba.ops.cpu.tiles import add_outer, multiply, pack_table, queries_at_once, steps_for
 
 
-def edge_conv(*given: Tensor) -> tuple[Tensor, ...]:
+def edge_conv(*given: Any) -> tuple[Tensor, ...]:
     graph, weight, inner, outer, dtype = _unpacked(given)
     (batch, queries, k), (width, inputs) = graph[2].shape, weight.shape
     checked(graph[2], graph[1])
@@ -53,7 +55,7 @@ def edge_conv(*given: Tensor) -> tuple[Tensor, ...]:
     return y, *map(torch.from_numpy, (first, second, winners))
 
 
-def edge_conv_backward(grad: Tensor, *given: Tensor) -> list[Tensor | None]:
+def edge_conv_backward(grad: Tensor, *given: Any) -> list[Tensor | None]:
     graph, weight, inner, outer, dtype = _unpacked(given[:-3])
     first, second, winners = map(as_array, given[-3:])
     (batch, queries, k), (width, inputs) = graph[2].shape, weight.shape

@@ -82,8 +82,8 @@ def nearest_few(queries: ndarray, points: ndarray, found: ndarray) -> None:
                     before += where(distance < own, 1.0, where(distance == own, tie, 0.0))
                 store(ranks, (0,), lesser(before, k))
                 for lane in range(min(WIDTH, candidates - start)):
-                    place = np.uint32(item(ranks, (0, lane)))
-                    ranked[place] = np.int32(item(indices, (start + lane,)))
+                    rank = np.uint32(item(ranks, (0, lane)))
+                    ranked[rank] = np.int32(item(indices, (start + lane,)))
             for place in range(k):
                 found[b, q, place] = ranked[place]
 

@@ -127,9 +127,7 @@ def _linear_max_backward(
 
 
 @inlined
-def _winner(
-    grad: ndarray, winners: ndarray, block: tuple[int, int, int], p: int, c: int
-) -> tuple[int, float]:
+def _winner(grad: ndarray, winners: ndarray, block: tuple[int, int, int], p: int, c: int) -> tuple:
     """The row that won channel c in patch `start + p`, and its gradient: zero past the last."""
     start, count, k = block
     if p >= count:

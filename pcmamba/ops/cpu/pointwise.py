@@ -1,5 +1,7 @@
 """RMS normalisation and activations, each in one pass that also changes the precision."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from numba import prange
@@ -48,7 +50,7 @@ def rms_norm_backward(
     return _rms_gradients(rows_of(grad), x, weight, eps)
 
 
-def beside_gates(gates: Tensor, *given: Tensor) -> tuple[Tensor]:
+def beside_gates(gates: Tensor, *given: Any) -> tuple[Tensor]:
     joined = gates.new_empty(*gates.shape[:-1], 2 * gates.shape[-1])
     columns, halves = _in_parts(joined, 4), _in_parts(gates, 2)
     for way in range(2):
@@ -58,7 +60,7 @@ def beside_gates(gates: Tensor, *given: Tensor) -> tuple[Tensor]:
     return (joined,)
 
 
-def beside_gates_backward(grad: Tensor, gates: Tensor, *given: Tensor) -> list[Tensor]:
+def beside_gates_backward(grad: Tensor, gates: Tensor, *given: Any) -> list[Tensor]:
     gradients = [gates.new_empty(gates.shape)]
     columns, halves, grad_halves = (
         _in_parts(grad, 4),

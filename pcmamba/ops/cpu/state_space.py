@@ -1,5 +1,7 @@
 """A whole state space layer as one step of autograd: its kernels, with no copies between them."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from numpy import ndarray
@@ -12,7 +14,7 @@ from pcmamba.ops.cpu.selective import scan, scan_backward
 from pcmamba.ops.selective import CHUNK
 
 
-def ssm(joined: Tensor, *given: Tensor) -> tuple[Tensor, ...]:
+def ssm(joined: Tensor, *given: Any) -> tuple[Tensor, ...]:
     conv_weight, conv_bias, x_weight, dt_weight, A_log, D, dt_bias, reverse, dtype = given
     x, gate = _halves(joined, D, reverse)
     (batch, length, channels), rank, states = x.shape, dt_weight.shape[1], A_log.shape[1]
@@ -30,7 +32,7 @@ def ssm(joined: Tensor, *given: Tensor) -> tuple[Tensor, ...]:
     return y, u, dt, projected, checkpoints
 
 
-def ssm_backward(grad: Tensor, joined: Tensor, *given: Tensor) -> list[Tensor]:
+def ssm_backward(grad: Tensor, joined: Tensor, *given: Any) -> list[Tensor]:
     conv_weight, conv_bias, x_weight, dt_weight, A_log, D, dt_bias, reverse, dtype = given[:-4]
     u, dt, projected, checkpoints = map(as_array, given[-4:])
     rank, states = dt_weight.shape[1], A_log.shape[1]

@@ -1,5 +1,7 @@
 """Vector attention, whose wide logits and encodings exist for only a few queries at a time."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from numba import prange
@@ -28,7 +30,7 @@ from pcmamba.ops.cpu.relation import PLACE, RELATION, Relation, relate, relate_b
 from pcmamba.ops.cpu.tiles import add_outer, multiply, pack_table, queries_at_once, steps_for
 
 
-def vector_attention(*given: Tensor) -> tuple[Tensor, ...]:
+def vector_attention(*given: Any) -> tuple[Tensor, ...]:
     values, weights, relation = _unpacked(given)
     (batch, queries, k), dtype = relation.neighbours.shape, relation.dtype
     checked(relation.neighbours, values)
@@ -40,7 +42,7 @@ def vector_attention(*given: Tensor) -> tuple[Tensor, ...]:
     return mixed, *map(torch.from_numpy, constants), edges
 
 
-def vector_attention_backward(grad: Tensor, *given: Tensor) -> list[Tensor | None]:
+def vector_attention_backward(grad: Tensor, *given: Any) -> list[Tensor | None]:
     values, weights, relation = _unpacked(given[:-3])
     *constants, edges = map(as_array, given[-3:])
     batch, (width, narrow), dtype = len(values), weights[0].shape, relation.dtype
