@@ -140,6 +140,9 @@ def support_in(plane: Plane, points: np.ndarray, least_bare: float = LEAST_BARE)
         return None
 
     load, face = local[carried], local[np.abs(local[:, 2]) <= plane.tolerance]
+    clearance = np.quantile(support.outline.inset(load), 0.25) - support.rim_width
+    if support.rim_height and clearance < 1.5 * RIM_STEP * plane.width:
+        return None  # more of the same wall, as around a fresco's face whose back was not scanned
     height = np.quantile(load[:, 2], 0.95)
     thickness = -np.quantile(local[support.outline.inset(local) > -plane.tolerance, 2], 0.05)
     if thickness > THICKEST * plane.width or height < max(2.5 * plane.tolerance, thickness / 4):

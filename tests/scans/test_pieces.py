@@ -118,6 +118,17 @@ def holed():
     return mesh.submesh([np.abs(mesh.triangles_center[:, 0]) > 0.012], append=True)
 
 
+def walled():
+    """A flat face with its broken sides, and no back."""
+    angle = np.linspace(0, 2 * np.pi, 200)
+    radius = 0.5 - 0.1 * np.exp(-20 * (angle - 2) ** 2)
+    ring = np.c_[radius * np.cos(angle), radius * np.sin(angle), 0 * angle]
+    layers = [ring * share for share in (0, 0.5)] + [ring + np.array([0, 0, z]) for z in (0, 0.2)]
+    corner = np.arange(600).reshape(3, 200)[:, :-1].reshape(-1, 1)
+    faces = (corner + np.array([0, 200, 1, 1, 200, 201])).reshape(-1, 3)
+    return trimesh.Trimesh(np.vstack(layers), faces, process=False)
+
+
 def soup():
     corners = stone().triangles.reshape(-1, 3)
     return trimesh.Trimesh(corners, np.arange(len(corners)).reshape(-1, 3), process=False)
@@ -133,6 +144,7 @@ def soup():
         [dome(1), dome(0.9)],
         [holed()],
         [soup()],
+        [walled()],
         [stone(), block([0.7, 0.5, 0.2], [0, 0, -0.1])],
         [
             stone().apply_translation([0, 0, 0.5]),
@@ -140,7 +152,17 @@ def soup():
             block([0.5, 0.5, 0.1]),
         ],
     ],
-    ids=["stone", "flat", "bar alone", "two walls", "gap", "soup", "on a plinth", "on a rod"],
+    ids=[
+        "stone",
+        "flat",
+        "bar alone",
+        "two walls",
+        "gap",
+        "soup",
+        "walled",
+        "on a plinth",
+        "on a rod",
+    ],
 )
 def test_one_fragment_comes_back_untouched(points, things):
     scan = scanned(things, points)
