@@ -12,7 +12,7 @@ from pcmamba.report.spreadsheet import SIZES
 VERDICTS = {
     "confident": "a clear answer, for a piece like the training pieces",
     "unsure": "check it by eye",
-    "unfamiliar": "unlike what the model knows, so ignore the label",
+    "unfamiliar": "unlike what the model knows, so it gets no label",
 }
 UNCALIBRATED = (
     "This model has not been calibrated, so it gives no verdicts and may be overconfident."

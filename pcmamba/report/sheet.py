@@ -60,7 +60,7 @@ def _draw_labelled(points: np.ndarray) -> bytes:
 def _encoded(picture: np.ndarray) -> bytes:
     from PIL import Image
 
-    Image.fromarray(picture).save(data := io.BytesIO(), "jpeg", quality=80)
+    Image.fromarray(picture).save(data := io.BytesIO(), "jpeg", quality=70, optimize=True)
     return data.getvalue()
 
 

@@ -17,8 +17,9 @@ def is_document(path: Path) -> bool:
     """Whether `path` is a text that holds no points. An empty or damaged table is none."""
     if path.suffix.lower() not in (".csv", ".txt"):
         return False
-    # Without its zero bytes, the digits of UTF-16 read as any others.
-    text = first_bytes(path, LOOKED_AT).replace(b"\0", b"").decode(errors="replace")
+    # Without its mark and its zero bytes, the digits of UTF-16 read as any others.
+    start = first_bytes(path, LOOKED_AT).lstrip(b"\xff\xfe").replace(b"\0", b"")
+    text = start.decode(errors="replace")
     lines = [line for line in text.lower().splitlines() if re.search(r"[\w\ufffd]", line)]
     if not lines:
         return False

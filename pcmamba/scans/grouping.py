@@ -8,11 +8,10 @@ import numpy as np
 
 from pcmamba.scans.frame import principal_axes
 from pcmamba.scans.kernels import components, mutual_components
-from pcmamba.scans.sampling import lengths, nearest_in
+from pcmamba.scans.sampling import MIN_POINTS, lengths, nearest_in
 from pcmamba.scans.survey import Survey
 
 STRAY, SCALE_BAR = -1, -2  # in place of a piece's number
-LEAST_POINTS = 32
 CRUMB = 0.01  # of the largest island's area
 CRUMB_ON_SUPPORT = 0.003
 CRUMB_REACH = 0.25  # of a piece's length; a crumb this near belongs to it
@@ -101,7 +100,7 @@ def piece_numbers(survey: Survey, kept: np.ndarray, on_support: bool) -> np.ndar
 
 
 def _is_surface(island: Island, main: Island) -> bool:
-    if len(island.rows) < LEAST_POINTS:
+    if len(island.rows) < MIN_POINTS:
         return False
     if island.reach > SPARSER * main.reach and len(island.rows) < len(main.rows) / 10:
         return False

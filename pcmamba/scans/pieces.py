@@ -7,14 +7,13 @@ import numpy as np
 
 from pcmamba.scans.fog import fog
 from pcmamba.scans.grouping import (
-    LEAST_POINTS,
     SCALE_BAR,
     STRAY,
     islands_in,
     piece_numbers,
 )
 from pcmamba.scans.kernels import components
-from pcmamba.scans.sampling import is_mesh, lengths, nearest_in, triangle_areas
+from pcmamba.scans.sampling import MIN_POINTS, is_mesh, lengths, nearest_in, triangle_areas
 from pcmamba.scans.scan import Scan
 from pcmamba.scans.support import Support, largest_plane, support_in
 from pcmamba.scans.survey import Survey
@@ -50,10 +49,10 @@ def _find_pieces(scan: Scan) -> Scene | None:
     if not is_mesh(scan) and (at_origin := _at_origin(scan.vertices)).sum() >= COPIES:
         scan = _part(scan, ~at_origin)
         removed.append("points at the origin")
-    if not is_mesh(scan) and len(scan.vertices) < 2 * LEAST_POINTS:
+    if not is_mesh(scan) and len(scan.vertices) < 2 * MIN_POINTS:
         return None
     glance = Survey(scan, GLANCE)
-    if len(glance) < 2 * LEAST_POINTS:
+    if len(glance) < 2 * MIN_POINTS:
         return None
     if _is_clean(glance):
         return Scene([Piece(scan)], removed)
@@ -65,7 +64,7 @@ def _find_pieces(scan: Scan) -> Scene | None:
         if not support:
             break
         rest = _part(scan, ~_of_support(scan, support))
-        if len(rest.vertices) < 4 or len(closer := _close_look(rest)) < 2 * LEAST_POINTS:
+        if len(rest.vertices) < 4 or len(closer := _close_look(rest)) < 2 * MIN_POINTS:
             break
         scan, glance, survey, on_support = rest, Survey(rest, GLANCE), closer, True
         removed.append(support.name)
