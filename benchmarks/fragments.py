@@ -1,20 +1,29 @@
-"""Score a fragment classifier on real figures, real sherds and foreign objects.
+"""Score a fragment classifier on real statues, loose pieces, sherds and other finds.
 
-    python benchmarks/fragments.py DATA [--model RUN] [--validation]
+    python benchmarks/fragments.py FIGURES [--model RUN] [--validation] [--only TABLE ...]
 
-DATA holds figures/psb, figures/statues, figures/broken and modelnet40 (see docs/model-card.md).
---validation uses the even-numbered subjects and ModelNet40's training shapes, and no bust.
+FIGURES holds the folders museum, psb and broken (see docs/model-card.md). --validation uses the
+museum's validation files and the even-numbered subjects of psb, and no really broken piece.
 """
 
 import argparse
 from collections import Counter
-from collections.abc import Iterator
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 import trimesh
-from plain_pieces import CLASSES, SIZES, PlainPiece, plain_pieces, read_figure, subset
+from museum_figures import museum_rows
+from plain_pieces import (
+    CLASSES,
+    SIZES,
+    PlainPiece,
+    plain_pieces,
+    read_figure,
+    subset,
+    thick_eighths,
+)
 from scipy.spatial.transform import Rotation
 from timing import markdown_table
 
@@ -26,26 +35,54 @@ from pcmamba.parallel import ordered_map
 from pcmamba.scans.scan import Scan
 
 UNLABELLED_ARMS = "psb04-18"
-NECKS = {"plato": 0.5, "epic_metro": 0.53, "gutenberg": 0.66, "demosthenes": 0.5, "nefertiti": 0.28}
-SHERDS = {"venus-01": "body", "venus-02": "head"}  # model-labelled
+# Model-labelled, from where each piece lies in the assembled figurine. The fifth is at the hip.
+VENUS = {"01": "body", "02": "head", "03": "leg", "04": "leg", "06": "leg", "07": "leg"}
 VERDICTS = "confident", "unsure", "unfamiliar"
 PIECES_VARIED = 40
 
 
-def classify_all(model: Classifier, sources: list) -> list[Result]:
-    return list(ordered_map(partial(Classifier.classify, model), sources, len(sources)))
+@dataclass
+class Material:
+    figures: Path
+    validation: bool
+
+    def museum(self, folder: str) -> list[dict[str, str]]:
+        split = "val" if self.validation else "test"
+        rows = museum_rows(self.figures / "museum")
+        return [row for row in rows if row["split"] == split and row["file"].startswith(folder)]
+
+    def path(self, row: dict[str, str]) -> Path:
+        return self.figures / "museum" / row["file"]
+
+    @cached_property
+    def statue_pieces(self) -> list[PlainPiece]:
+        return cut([self.path(row) for row in self.museum("labelled")])
 
 
-def real_pieces(folder: Path, validation: bool) -> Iterator[PlainPiece]:
-    for number, path in enumerate(sorted(folder.glob("psb*.ply"))):
-        if (int(path.stem[3:5]) % 2 == 0) == validation and path.stem != UNLABELLED_ARMS:
-            yield from plain_pieces(*read_figure(path), np.random.default_rng(number))
+def cut(figures: list[Path]) -> list[PlainPiece]:
+    """Whole parts, halves and quarters."""
+    pieces = []
+    for number, path in enumerate(figures):
+        pieces += plain_pieces(*read_figure(path), np.random.default_rng(number))
+    return [piece for piece in pieces if piece.size != "eighth"]
+
+
+def scan_of(mesh: trimesh.Trimesh) -> Scan:
+    return Scan(np.array(mesh.vertices), np.array(mesh.faces))
+
+
+def posed(path: Path, seed: int) -> Scan:
+    scan = pcmamba.read_scan(path)
+    turn = Rotation.from_quat(np.random.default_rng(seed).normal(size=4))
+    return Scan(turn.apply(scan.vertices), scan.faces, labels=scan.labels)
+
+
+def classify_all(model: Classifier, scans: list[Scan]) -> list[Result]:
+    return list(ordered_map(partial(Classifier.classify, model), scans, len(scans)))
 
 
 def accuracy_table(model: Classifier, pieces: list[PlainPiece]) -> str:
-    results = classify_all(
-        model, [Scan(p.mesh.vertices.view(np.ndarray), p.mesh.faces) for p in pieces]
-    )
+    results = classify_all(model, [scan_of(piece.mesh) for piece in pieces])
     labels = np.array([piece.label for piece in pieces])
     right = np.array([result.label for result in results]) == np.array(CLASSES)[labels]
     sure = np.array([result.verdict == "confident" for result in results])
@@ -57,9 +94,82 @@ def accuracy_table(model: Classifier, pieces: list[PlainPiece]) -> str:
         shares += [sure[own].mean(), right[own & sure].mean()]
         return [name, own.sum(), *(f"{100 * share:.1f}" for share in shares)]
 
-    rows = [*(row(size, [size]) for size in SIZES), row("whole to quarter", SIZES[:3])]
+    rows = [*(row(size, [size]) for size in SIZES[:3]), row("all", SIZES)]
     header = "Size", "Pieces", "Open patch", "Hollow shell", "Confident", "Of those, right"
     return markdown_table(header, rows)
+
+
+def statues(model: Classifier, material: Material) -> str:
+    return accuracy_table(model, material.statue_pieces)
+
+
+def humans(model: Classifier, material: Material) -> str:
+    meshes = sorted((material.figures / "psb").glob("psb*.ply"))
+    meshes = [path for path in meshes if (int(path.stem[3:5]) % 2 == 0) == material.validation]
+    return accuracy_table(model, cut([path for path in meshes if path.stem != UNLABELLED_ARMS]))
+
+
+def loose_pieces(model: Classifier, material: Material) -> str:
+    groups: dict[str, list[tuple[Scan, str]]] = {}
+    for seed, row in enumerate(material.museum("pieces")):
+        is_head = row["label"] == "head"
+        name = "Heads, on their mounts" if is_head else "Hands and feet"
+        groups.setdefault(name, []).append((posed(material.path(row), seed), row["label"]))
+        if is_head:
+            mesh = trimesh.load(material.path(row), process=False)
+            above = mesh.triangles_center[:, 1] > float(row["mount_below_y"] or "-inf")
+            sherds = thick_eighths(subset(mesh, np.flatnonzero(above)), np.random.default_rng(seed))
+            eighths = groups.setdefault("Eighths of those heads, as thick sherds", [])
+            eighths += [(scan_of(sherd), "head") for sherd in sherds]
+    for seed, (number, label) in enumerate({} if material.validation else VENUS.items()):
+        scan = posed(material.figures / "broken" / f"venus-{number}.ply", seed)
+        groups.setdefault("Really broken pieces of a figurine", []).append((scan, label))
+
+    rows = []
+    for name, pairs in groups.items():
+        scans, labels = zip(*pairs)
+        answers = list(zip(classify_all(model, list(scans)), labels))
+        right = sum(result.answer == label for result, label in answers)
+        sure = [result.label == label for result, label in answers if result.verdict == "confident"]
+        rows.append((name, len(pairs), right, sum(sure), sure.count(False)))
+    header = "Pieces", "Count", "Right, and familiar", "Confidently right", "Confidently wrong"
+    return markdown_table(header, rows)
+
+
+def finds(model: Classifier, material: Material) -> str:
+    groups = {
+        "Pot sherds, stones and other finds": list(map(material.path, material.museum("finds")))
+    }
+    for name in () if material.validation else ("brick", "sculpture"):
+        groups[f"Really broken pieces of a {name}"] = sorted(
+            material.figures.glob(f"broken/{name}*")
+        )
+    rows = []
+    for name, paths in groups.items():
+        scans = [posed(path, seed) for seed, path in enumerate(paths)]
+        counts = Counter(result.verdict for result in classify_all(model, scans))
+        rows.append((name, len(paths), *(counts[verdict] for verdict in VERDICTS)))
+    return markdown_table(("Objects", "Count", *VERDICTS), rows)
+
+
+def points(model: Classifier, material: Material) -> str:
+    """Intersection over union by area, pooled over the whole statues and busts."""
+    if not model.card.point_labels:
+        return "This model labels no points.\n"
+    names = model.card.point_labels
+    confusion = np.zeros((len(names), len(names)))
+    called_arm = 0
+    for seed, row in enumerate(material.museum("labelled")):
+        scan = posed(material.path(row), seed)
+        areas = trimesh.Trimesh(scan.vertices, scan.faces, process=False).area_faces
+        corners = scan.faces[:, 0]
+        predicted = model.label_points(scan)
+        np.add.at(confusion, (scan.labels[corners], predicted[corners]), areas / areas.sum())
+        called_arm += model.classify(scan).answer == "arm"
+    both = confusion.diagonal()
+    ious = (both / (confusion.sum(0) + confusion.sum(1) - both + 1e-12))[:-1]  # none is a break
+    cells = [f"{100 * iou:.1f}" for iou in (*ious, ious.mean())]
+    return markdown_table((*names[:-1], "Mean", "Called `arm`"), [(*cells, called_arm)])
 
 
 def forms(mesh: trimesh.Trimesh, rng: np.random.Generator) -> dict[str, Scan]:
@@ -80,62 +190,33 @@ def forms(mesh: trimesh.Trimesh, rng: np.random.Generator) -> dict[str, Scan]:
     }
 
 
-def steadiness_table(model: Classifier, pieces: list[PlainPiece]) -> str:
+def steadiness(model: Classifier, material: Material) -> str:
     rng, moves = np.random.default_rng(0), {}
-    large = [piece.mesh for piece in pieces if piece.size != "eighth"]
-    for number in rng.permutation(len(large))[:PIECES_VARIED]:
-        plain = model.classify(large[number]).probabilities
-        for form, scan in forms(large[number], rng).items():
+    meshes = [piece.mesh for piece in material.statue_pieces]
+    for number in rng.permutation(len(meshes))[:PIECES_VARIED]:
+        plain = model.classify(meshes[number]).probabilities
+        for form, scan in forms(meshes[number], rng).items():
             varied = model.classify(scan).probabilities
             moves.setdefault(form, []).append(max(abs(varied[c] - plain[c]) for c in plain))
     rows = [(form, f"{np.mean(each):.3f}") for form, each in moves.items()]
     return markdown_table(("The mesh, against", "Largest change in a probability, mean"), rows)
 
 
-def verdict_table(model: Classifier, data: Path, validation: bool) -> str:
-    pack = np.load(data / "modelnet40" / ("train.npz" if validation else "test.npz"))
-    labels, clouds = pack["labels"], pack["points"]
-    objects = [label for label, name in enumerate(pack["class_names"]) if name != "person"]
-    groups = {
-        "ModelNet40, 10 of each class but `person`": [
-            clouds[row] for label in objects for row in np.flatnonzero(labels == label)[:10]
-        ]
-    }
-    for name in ("brick", "gargoyle", "sculpture", "venus"):
-        groups[f"Sherds of the {name}"] = sorted((data / "figures/broken").glob(f"{name}-*.ply"))
-    rows = []
-    for name, sources in groups.items():
-        counts = Counter(result.verdict for result in classify_all(model, sources))
-        rows.append((name, len(sources), *(counts[verdict] for verdict in VERDICTS)))
-    return markdown_table(("Objects", "Count", *VERDICTS), rows)
-
-
-def named_table(model: Classifier, figures: Path, validation: bool) -> str:
-    named = {name: (figures / f"broken/{name}.ply", label) for name, label in SHERDS.items()}
-    for name, neck in {} if validation else NECKS.items():
-        bust = trimesh.load(figures / f"statues/{name}.ply", process=False)
-        low, high = bust.bounds[:, 1]
-        head = subset(bust, np.flatnonzero(bust.triangles_center[:, 1] > low + neck * (high - low)))
-        named[f"{name}, above the neck"] = head, "head"
-    results = [(name, label, model.classify(source)) for name, (source, label) in named.items()]
-    rows = [(name, label, r.label, f"{r.confidence:.2f}", r.verdict) for name, label, r in results]
-    return markdown_table(("Piece", "Is", "Answer", "Confidence", "Verdict"), rows)
+TABLES = {f.__name__: f for f in (statues, loose_pieces, finds, points, humans, steadiness)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("data", type=Path)
+    parser.add_argument("figures", type=Path)
     parser.add_argument("--model", default="bundled")
     parser.add_argument("--validation", action="store_true")
+    parser.add_argument("--only", nargs="+", choices=TABLES, default=list(TABLES))
     options = parser.parse_args()
-    model, figures = pcmamba.load(options.model), options.data / "figures"
-    pieces = list(real_pieces(figures / "psb", options.validation))
-    print(accuracy_table(model, pieces), flush=True)
-    print(steadiness_table(model, pieces), flush=True)
-    print(verdict_table(model, options.data, options.validation), flush=True)
-    print(named_table(model, figures, options.validation))
+    model, material = pcmamba.load(options.model), Material(options.figures, options.validation)
+    for name in options.only:
+        print(TABLES[name](model, material), flush=True)
 
 
 if __name__ == "__main__":

@@ -86,10 +86,31 @@ def halves(patch: trimesh.Trimesh, rng: np.random.Generator) -> list[trimesh.Tri
 
 def hollow(patch: trimesh.Trimesh, offset: float) -> trimesh.Trimesh:
     """The patch, a copy moved along its normals, and a band that joins their borders."""
+    return walled(patch, patch.vertices + offset * patch.vertex_normals)
+
+
+def thick_eighths(head: trimesh.Trimesh, rng: np.random.Generator) -> list[trimesh.Trimesh]:
+    """Eighths of a head, around a smooth hollow: an ellipsoid of 0.7 times the head's size."""
+    spread = np.cov(head.triangles_center.T, aweights=head.area_faces)
+    precision = np.linalg.inv(3 * spread)  # on a sphere, each coordinate has a third of r²
+    patches = [head]
+    for _ in range(3):
+        patches = [half for patch in patches for half in halves(patch, rng)]
+    sherds = []
+    for patch in patches:
+        offsets = patch.vertices - head.centroid
+        radii = np.sqrt(((offsets @ precision) * offsets).sum(1, keepdims=True))
+        sherd = walled(patch, head.centroid + offsets * np.minimum(0.7 / radii, 0.95))
+        sherd.vertices = Rotation.from_quat(rng.normal(size=4)).apply(sherd.vertices)
+        sherds.append(sherd)
+    return sherds
+
+
+def walled(patch: trimesh.Trimesh, inner: np.ndarray) -> trimesh.Trimesh:
     count = len(patch.vertices)
     start, end = patch.edges[trimesh.grouping.group_rows(patch.edges_sorted, require_count=1)].T
     band = np.c_[end, start, start + count, end, start + count, end + count].reshape(-1, 3)
-    vertices = np.vstack([patch.vertices, patch.vertices + offset * patch.vertex_normals])
+    vertices = np.vstack([patch.vertices, inner])
     return trimesh.Trimesh(
         vertices, np.vstack([patch.faces, patch.faces[:, ::-1] + count, band]), process=False
     )

@@ -50,6 +50,7 @@ def command(
 ) -> None:
     """Say what each piece in the scans is, and how sure that is; or label its parts."""
     from pcmamba.api.classify import Batch
+    from pcmamba.models.point_labels import COLOURS
     from pcmamba.report import results
 
     batch = Batch(paths, model, csv, report, view, up, category, out, device, backend)
@@ -71,6 +72,9 @@ def command(
     if batch.out and failed < len(rows):
         what = "a labelled, coloured PLY of each scan" if labels_parts else "a PLY of each piece"
         console.notice(f"Wrote {what} in {batch.out}.")
+        if names := batch.classifier.card.point_labels:
+            legend = ", ".join(f"{name} {colour}" for name, colour in zip(names, COLOURS))
+            console.notice(f"Each .parts.ply is coloured: {legend}.")
     if not (batch.written or batch.out or as_json or interrupted) and failed < len(rows):
         console.notice("Next: add --report FILE.html for pictures and similar labelled pieces.")
     total = len(batch.listing.files)

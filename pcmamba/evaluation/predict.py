@@ -24,12 +24,21 @@ def device_of(network: nn.Module) -> torch.device:
 
 
 @dataclass(frozen=True)
+class Places:
+    """What some points of each cloud's first view are."""
+
+    rows: np.ndarray  # (clouds, places), indices of the points
+    probabilities: np.ndarray  # (clouds, places, point labels)
+
+
+@dataclass(frozen=True)
 class Predictions:
     """A classifier's answers for some clouds."""
 
     logits: np.ndarray  # (clouds, passes, classes)
     features: np.ndarray  # (clouds, width), the mean over the passes
     calibration: Calibration | None
+    places: Places | None = None  # from a model that was taught point labels
 
     @property
     def finite(self) -> bool:
@@ -79,11 +88,11 @@ class Predictor:
         with inference(self.network):
             points = self._on_device(clouds)
             views = points if points.ndim == 4 else points[:, None]
-            passes = views[:, :, None] * views.new_tensor(self.turns)[:, None]
-            features = self.network.features(passes.flatten(0, 2)).unflatten(0, (len(views), -1))
+            features, places = self._features(views)
+            features = features.unflatten(0, (len(views), -1))
             logits = self.network.output(features)
         return Predictions(
-            logits.cpu().numpy(), features.mean(1).cpu().numpy(), self.card.calibration
+            logits.cpu().numpy(), features.mean(1).cpu().numpy(), self.card.calibration, places
         )
 
     def votes(
@@ -116,6 +125,18 @@ class Predictor:
             part = torch.arange(logits.shape[2], device=points.device)
             outside = (part < offsets[category, None]) | (part >= offsets[category + 1, None])
             return logits.masked_fill(outside[:, None], -torch.inf).argmax(2).short().cpu().numpy()
+
+    def _features(self, views: Tensor) -> tuple[Tensor, Places | None]:
+        """(clouds, views, n, 3) -> a row for each turn of each view."""
+        turns = views.new_tensor(self.turns)
+        if not self.card.model.labels_points:
+            return self.network.features((views[:, :, None] * turns[:, None]).flatten(0, 2)), None
+        pooled, labelled = self.network.backbone.describe(views.flatten(0, 1), turns)
+        passes = len(views), -1, len(turns)
+        rows = labelled.rows.unflatten(0, passes)[:, 0, 0]
+        chances = labelled.logits.unflatten(0, passes)[:, 0].mean(1).softmax(2)
+        places = Places(rows.cpu().numpy(), chances.cpu().numpy())
+        return self.network.head(pooled), places if self.card.point_labels else None
 
     def _on_device(self, clouds: np.ndarray | Tensor) -> Tensor:
         return torch.as_tensor(clouds, dtype=torch.float32, device=device_of(self.network))

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from pcmamba.errors import PcmError
 from pcmamba.evaluation.predict import Predictor
+from pcmamba.inference.point_labels import parts_shown, shares, vertex_labels
 from pcmamba.inference.result import Result
 from pcmamba.inference.sampled import SampledPiece
 from pcmamba.models.calibration import Calibration
@@ -26,11 +27,21 @@ def answer(piece: SampledPiece, predictor: Predictor) -> Result:
         verdict=predicted.verdicts[0],
         features=predicted.features[0],
     )
+    parts: list[str] = []
+    if predicted.places is not None:
+        places = predicted.places.probabilities[0]
+        labels = vertex_labels(piece.scan, card, predicted) if piece.scan else None
+        result, parts = replace(result, shares=shares(places), labels=labels), parts_shown(places)
     if piece.too_few:
-        verdict = "unsure" if result.verdict == "confident" else result.verdict
-        reason = f"only {piece.too_few} points, too few to show its shape"
-        return replace(result, verdict=verdict, reason=reason)
+        return _doubted(result, f"only {piece.too_few} points, too few to show its shape")
+    if len(parts) > 1 and result.verdict != "unfamiliar":
+        return _doubted(result, f"shows more than one part: {', '.join(parts)}")
     return replace(result, reason=_reason(result, card.calibration))
+
+
+def _doubted(result: Result, reason: str) -> Result:
+    verdict = "unsure" if result.verdict == "confident" else result.verdict
+    return replace(result, verdict=verdict, reason=reason)
 
 
 def _reason(result: Result, calibration: Calibration | None) -> str | None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from pcmamba import ops
 from pcmamba.errors import UsageError, unknown
-from pcmamba.evaluation.predict import Predictor
+from pcmamba.evaluation.predict import Predictor, scan_views
 from pcmamba.inference.answer import answer
 from pcmamba.inference.failures import killed, row_for_failure
 from pcmamba.inference.files import (
@@ -25,9 +25,11 @@ from pcmamba.inference.files import (
     read_listed,
 )
 from pcmamba.inference.parts import category_number, label_parts
+from pcmamba.inference.point_labels import vertex_labels
 from pcmamba.inference.result import PartResult, Result
 from pcmamba.inference.sampled import Painter, SampledPiece, sample_pieces
 from pcmamba.models.file import ModelCard, load_model
+from pcmamba.models.point_labels import COLOURS
 from pcmamba.ops.devices import choose_device
 from pcmamba.ops.process import one_thread, reusing_freed_memory
 from pcmamba.parallel import ordered_map
@@ -88,6 +90,18 @@ class Classifier:
         A part model needs the object's `category`, and gives one `PartResult`.
         """
         return list(self._results(source, category))
+
+    def label_points(self, source: Any) -> np.ndarray:
+        """What each vertex of `source`, taken as one piece, is: indices of `card.point_labels`."""
+        if not self.card.point_labels:
+            raise UsageError(f"{self.path}: was not trained on figures with labelled points.")
+        scan = as_scan(source)
+        with _sampling(self.backend):
+            views = scan_views(scan, self.card)
+        with ops.use_backend(self.backend), one_thread():
+            predicted = self.predictor.classes(views[None])
+        with _sampling(self.backend):
+            return vertex_labels(scan, self.card, predicted)
 
     def classify_files(
         self, paths: Paths | Listing, draw: Painter | None = None, out: str | Path | None = None
@@ -176,7 +190,11 @@ class Classifier:
                 if stem:
                     output, scan = f"{stem}.piece-{result.piece}.ply", piece.scan
                     write_ply(output, scan.vertices, scan.faces, scan.colours, normals=scan.normals)
-                    result = replace(result, output=output)
+                    if result.labels is not None:
+                        paint = np.array(list(COLOURS.values()))[result.labels]
+                        copy = f"{stem}.piece-{result.piece}{LABELLED_COPY}"
+                        write_ply(copy, scan.vertices, scan.faces, paint, result.labels)
+                    result = replace(result, output=output, labels=None)
                 rows.append(result)
         return rows
 

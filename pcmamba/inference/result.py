@@ -23,6 +23,7 @@ class Result(Mapping[str, Any]):
     piece: int | None = None  # its number in the scan, from 1 for the largest
     removed: list[str] = field(default_factory=list)  # what was set aside in the scan
     reason: str | None = None  # why the verdict is not `confident`
+    shares: dict[str, float] | None = None  # of the surface, from a model that labels points
     length: float | None = None  # this and the next four are in the file's unit
     width: float | None = None
     depth: float | None = None
@@ -32,6 +33,7 @@ class Result(Mapping[str, Any]):
     piece_count: int = field(default=1, repr=False)  # in its scan
     features: np.ndarray | None = field(default=None, repr=False)  # for `Classifier.similar`
     picture: bytes | None = field(default=None, repr=False)
+    labels: np.ndarray | None = field(default=None, repr=False)  # (vertices,), if asked for
 
     @property
     def name(self) -> str:
@@ -48,6 +50,12 @@ class Result(Mapping[str, Any]):
     def ranking(self) -> list[tuple[str, float]]:
         """(class, probability), likeliest first."""
         return sorted((self.probabilities or {}).items(), key=lambda pair: -pair[1])
+
+    @property
+    def surface(self) -> str:
+        """The shares in words, the largest first: "head 61 %, other 39 %"."""
+        ranked = sorted((self.shares or {}).items(), key=lambda pair: -pair[1])
+        return ", ".join(f"{name} {100 * share:.0f} %" for name, share in ranked if share >= 0.02)
 
     @property
     def cause(self) -> str:
@@ -71,4 +79,3 @@ class PartResult(Result):
     """A part model's result. Its `label` is the category that it was told."""
 
     parts: dict[str, int] | None = None  # the points in each part of the category
-    labels: np.ndarray | None = field(default=None, repr=False)  # (vertices,), the part of each

@@ -130,14 +130,25 @@ class ReliefMlgtm(Mlgtm):
     def forward(self, points: Tensor) -> Tensor:
         return self.describe(points)[0]
 
-    def describe(self, points: Tensor) -> tuple[Tensor, PlaceLabels]:
-        """The cloud's features, and what each place is."""
+    def describe(self, points: Tensor, turns: Tensor | None = None) -> tuple[Tensor, PlaceLabels]:
+        """The cloud's features, and what each place is.
+
+        With (turns, 3) signs of the axes, a cloud gets a row for each. They share their relief.
+        """
         rows = farthest_point_sample(points, self.places)
         places = ops.gather(points, rows)
         with torch.no_grad(), torch.autocast(points.device.type, enabled=False):
             shape = local_shape(points, places)
         fine, middle, coarse = self.relief(shape)
-        scales = self._fed_scales(shape, [middle] * self.coarse_scale + [coarse])
+        normals = shape.normals
+        if turns is not None:
+            places, normals = (
+                (x[:, None] * turns[:, None]).flatten(0, 1) for x in (places, normals)
+            )
+            rows, fine, middle, coarse = (
+                x.repeat_interleave(len(turns), 0) for x in (rows, fine, middle, coarse)
+            )
+        scales = self._fed_scales(places, normals, [middle] * self.coarse_scale + [coarse])
         pooled = self.pool(scales)
 
         (middle_places, first), (coarse_places, third) = scales[0], scales[self.coarse_scale]
@@ -153,15 +164,17 @@ class ReliefMlgtm(Mlgtm):
         evidence = self.evidence(torch.cat((on_worked_face, max_over_rows(coarse)), 1))
         return pooled + evidence, PlaceLabels(rows, logits)
 
-    def _fed_scales(self, shape: LocalShape, relief: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
+    def _fed_scales(
+        self, places: Tensor, normals: Tensor, relief: list[Tensor]
+    ) -> list[tuple[Tensor, Tensor]]:
         """The farthest points of the places are their first ones, so each scale is a prefix."""
-        points, x, graph, scales = shape.places, shape.places, None, []
+        points, x, graph, scales = places, places, None, []
         for number, stage in enumerate(self.stages):
             points, x, graph = stage(points, x, graph)
             if number < len(relief):
-                count = points.shape[1]
-                features, normals = relief[number][:, :count], shape.normals[:, :count]
-                x = x + self.feeds[number](torch.cat((features, normals.to(features.dtype)), 2))
+                features = relief[number][:, : points.shape[1]]
+                facing = normals[:, : points.shape[1]].to(features.dtype)
+                x = x + self.feeds[number](torch.cat((features, facing), 2))
             scales.append((points, x))
         return scales
 

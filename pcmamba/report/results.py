@@ -72,6 +72,8 @@ def show_classes(results: Sequence[Result]) -> None:
     else:
         console.print_table(["file", *SIZES], sizes)
         console.print_table(["file", *columns], answers, text_columns=3)
+    if len(results) == 1 and results[0].answer and results[0].shares:
+        console.notice(f"Its surface: {results[0].surface}.")
     doubted = [result for result in results if result.verdict and result.reason]
     for result in doubted if len(doubted) <= REASONS_SHOWN else ():
         console.notice(f"{plain(result.name)}: {plain(result.reason)}.")

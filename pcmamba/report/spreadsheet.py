@@ -22,7 +22,17 @@ def write_csv(path: Path, results: Iterable[Result], classes: Sequence[str]) -> 
         [
             *("file", "label", "confidence", "verdict"),
             *(f"P({name})" for name in classes),
-            *("dropped", "error", "piece", "reason", "removed", *SIZES, "output", "check"),
+            *(
+                "dropped",
+                "error",
+                "piece",
+                "reason",
+                "removed",
+                "shares",
+                *SIZES,
+                "output",
+                "check",
+            ),
         ]
     )
     for result in results:
@@ -38,6 +48,7 @@ def write_csv(path: Path, results: Iterable[Result], classes: Sequence[str]) -> 
                 result.piece,
                 result.reason,
                 ", ".join(result.removed),
+                result.surface if result.answer else None,
                 *(_size(result[name]) for name in SIZES),
                 _as_path(result.output or ""),
                 None,
