@@ -11,6 +11,7 @@ SHAPES = ("ball", "rod", "slab")
 QUICK = ["points=64", "epochs=8", "batch_size=8", "lr=1e-2", "foreign=0", "precision=float32"]
 MLGTM = [
     *QUICK,
+    "model.architecture=mlgtm",  # without the relief branch of the fragment presets
     *("model.points=[32,8]", "model.widths=[16,32]", "model.part_widths=[16]"),
     *("model.neighbours=4", "model.state=4", "model.head=[32]", "model.dropout=0"),
 ]

@@ -66,8 +66,9 @@ def _options_of(index: SetIndex) -> dict[str, Any]:
         options["up"] = index.handling.up
     if "pieces" in taken and index.samples:
         pieces = Counter(sample.source for sample in index.samples)
-        options["pieces"] = max(pieces.values())
-        if "figures" in taken:
+        if not index.point_labels:  # since those, a figure may give fewer than were asked for
+            options["pieces"] = max(pieces.values())
+        if index.kind == "synthetic":
             options["figures"] = len(pieces)
             seed = index.samples[0].source.removeprefix("figure-").partition("-")[0]
             options["seed"] = int(seed) if seed.isdecimal() else 0

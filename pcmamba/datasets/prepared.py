@@ -45,6 +45,8 @@ class KeptOptions(Record):
     file_column: str | None = None
     label_column: str | None = None
     statue_column: str | None = None
+    figures: int | None = None
+    pieces: int | None = None
 
 
 class SetIndex(Record):

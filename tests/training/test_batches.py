@@ -63,7 +63,7 @@ def test_training_with_foreign_objects_makes_new_ones_unfamiliar(shapes, tmp_pat
         return Predictor(stored.network, stored.card)
 
     control, taught = trained(0), trained(0.5)
-    strangers = foreign_clouds(44, taught.card.handling)[24:]  # none was in training
+    strangers = foreign_clouds(44, taught.card.handling)[0][24:]  # none was in training
     prepared = open_set(shapes)
     pieces = prepared.points[prepared.rows("test"), :64]
     assert (taught.classes(pieces).energy > 0).mean() > 0.8

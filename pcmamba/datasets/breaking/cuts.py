@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
-from pcmamba.datasets.breaking.geometry import Waves, log_uniform, principal_axes, unit
+from pcmamba.datasets.breaking.geometry import Waves, axes_of, log_uniform, unit
 from pcmamba.scans.sampling import lengths
 
 
@@ -25,7 +25,7 @@ class Cell:
         walls = [np.empty((0, 3))]
         for normal, offset in zip(self.normals, self.offsets):
             flat = near - np.outer(near @ normal, normal)
-            axes = principal_axes(flat)[:2]
+            axes = axes_of(flat)[:2]
             low, high = (axes @ flat.T).min(1), (axes @ flat.T).max(1)
             low, high = low - 0.05 * (high - low), high + 0.05 * (high - low)
             count = min(int(np.prod(high - low) * density), 6000)
@@ -61,7 +61,7 @@ def _halved(points: np.ndarray, halvings: int, rng: Generator) -> tuple[np.ndarr
     for _ in range(halvings):
         normal = rng.normal(size=3)
         if style != "anyhow":
-            axis = principal_axes(points)[rng.integers(3) if style == "mixed" else 0]
+            axis = axes_of(points)[rng.integers(3) if style == "mixed" else 0]
             normal = axis * rng.choice([-1, 1]) + normal * (0.02 if style == "across" else 0.3)
         normals.append(unit(normal))
         heights = points @ normals[-1]

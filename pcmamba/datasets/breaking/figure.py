@@ -5,9 +5,10 @@ from functools import cached_property
 import numpy as np
 from numpy.random import Generator
 
-from pcmamba.datasets.breaking.geometry import Mesh, Waves, components, face_vectors
+from pcmamba.datasets.breaking.geometry import Mesh, Waves, face_vectors
 from pcmamba.datasets.breaking.parts import SAMPLES, MeshPart, Part
 from pcmamba.models.point_labels import ARM, CLASSES, LEG, OTHER
+from pcmamba.scans.kernels import components
 from pcmamba.scans.sampling import lengths
 from pcmamba.scans.scan import Scan
 

@@ -6,8 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import ArrayLike
+from scipy.spatial.transform import Rotation
 
-from pcmamba.scans.sampling import lengths
+from pcmamba.scans.frame import principal_axes
+from pcmamba.scans.sampling import lengths, points_in_triangles
 
 X, Y, Z = np.eye(3)
 
@@ -82,31 +84,16 @@ def weighted_indices(weights: np.ndarray, count: int, rng: Generator) -> np.ndar
 
 def points_on(mesh: Mesh, chosen: np.ndarray, rng: Generator) -> np.ndarray:
     """One uniformly random point on each of the `chosen` faces."""
-    a, b, c = (mesh.vertices.take(corner.take(chosen), 0) for corner in mesh.faces.T)
-    along, across = rng.random((2, len(chosen), 1), np.float32)
-    return a + np.sqrt(along) * (b - a + across * (c - b))
+    return points_in_triangles(mesh.vertices, mesh.faces.take(chosen, 0), rng).points
 
 
-def components(edges: np.ndarray, count: int) -> np.ndarray:
-    """Which connected group each of `count` vertices belongs to."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    graph = coo_array((np.ones(len(edges)), tuple(edges.T)), shape=(count, count))
-    return connected_components(graph, directed=False)[1]
-
-
-def principal_axes(points: np.ndarray) -> np.ndarray:
-    """The axes as rows, longest first."""
-    centred = points - points.mean(0)
-    return np.linalg.eigh(centred.T @ centred)[1].T[::-1]
+def axes_of(points: np.ndarray) -> np.ndarray:
+    """The principal axes as rows, longest first."""
+    return principal_axes(points - points.mean(0)).T
 
 
 def rotation(axis: np.ndarray, degrees: float) -> np.ndarray:
-    x, y, z = unit(axis)
-    cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
-    angle = np.radians(degrees)
-    return np.eye(3) + np.sin(angle) * cross + (1 - np.cos(angle)) * cross @ cross
+    return Rotation.from_rotvec(unit(axis) * degrees, degrees=True).as_matrix()
 
 
 def swing(start: np.ndarray, end: np.ndarray) -> np.ndarray:
@@ -116,8 +103,6 @@ def swing(start: np.ndarray, end: np.ndarray) -> np.ndarray:
 
 
 def random_rotation(rng: Generator) -> np.ndarray:
-    from scipy.spatial.transform import Rotation
-
     return Rotation.from_quat(rng.normal(size=4)).as_matrix()
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from numpy.random import Generator
 
-from pcmamba.datasets.breaking.geometry import principal_axes
+from pcmamba.datasets.breaking.geometry import axes_of
 
 CELLS = np.array([42, 30, 26])  # along the part's principal axes
 MARGIN = 2  # empty cells on each side
@@ -20,7 +20,7 @@ class Interior:
     def __init__(self, surface: np.ndarray, lids: np.ndarray) -> None:
         from scipy.ndimage import uniform_filter
 
-        axes = principal_axes(surface[:1000])
+        axes = axes_of(surface[:1000])
         local = axes @ np.vstack([surface, lids]).T
         low, extent = local.min(1), np.ptp(local, axis=1)
         self.steps = np.maximum(extent, 1e-3 * extent.max()) / (CELLS - 2 * MARGIN)

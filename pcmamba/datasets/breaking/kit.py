@@ -5,7 +5,8 @@ from importlib.resources import files
 
 import numpy as np
 
-from pcmamba.datasets.breaking.geometry import Mesh, components, face_vectors, unit
+from pcmamba.datasets.breaking.geometry import Mesh, face_vectors, unit
+from pcmamba.scans.kernels import components
 from pcmamba.scans.sampling import lengths
 
 

@@ -6,12 +6,12 @@ from numpy.random import Generator
 from pcmamba.datasets.breaking.geometry import (
     Mesh,
     Y,
+    axes_of,
     face_vectors,
     join,
     lathe,
     log_uniform,
     points_on,
-    principal_axes,
     swing,
     unit,
     weighted_indices,
@@ -29,7 +29,7 @@ def mounted(piece: Surface, part: MeshPart, samples: int, rng: Generator) -> Sur
         lid = part.lids[lengths(part.lids - part.lids[0]) < 1.5 * part.radius]
         seat = lid.mean(0)
     else:
-        seat = part.points[(part.points[:1000] @ principal_axes(part.points[:1000])[0]).argmax()]
+        seat = part.points[(part.points[:1000] @ axes_of(part.points[:1000])[0]).argmax()]
     down = unit(unit(seat - middle) + rng.normal(0, 0.12, 3))
     stand = _stand(rng).placed(part.area**0.5 * rng.uniform(0.18, 0.32), seat, swing(Y, down))
     areas = lengths(face_vectors(stand))

@@ -9,13 +9,13 @@ from numpy.random import Generator
 from pcmamba.datasets.breaking.geometry import (
     Mesh,
     Waves,
-    components,
     face_vectors,
     points_on,
     unit,
     weighted_indices,
 )
 from pcmamba.datasets.breaking.interior import Interior
+from pcmamba.scans.kernels import components
 from pcmamba.scans.sampling import lengths
 
 SAMPLES = 32_000  # per part
@@ -74,7 +74,8 @@ class MeshPart(Part):
         if not len(edges):
             return self.points[:0]
         corners, edges = np.unique(edges, return_inverse=True)
-        vertices, loop = self.mesh.vertices[corners], components(edges, len(corners))
+        vertices = self.mesh.vertices[corners]
+        loop = np.unique(components(edges, len(corners)), return_inverse=True)[1]
         hubs = np.stack([np.bincount(loop, row) / np.bincount(loop) for row in vertices.T], 1)
         fans = Mesh(np.vstack([vertices, hubs]), np.c_[edges, len(vertices) + loop[edges[:, 0]]])
         # A ragged border pleats its fan, so the area is that of the flattened fan.
