@@ -63,6 +63,11 @@ class RMSNorm(Fusable, nn.RMSNorm):
         return ops.rms_norm(x, self.weight, self.eps)
 
 
+class LayerNorm(nn.LayerNorm):
+    def forward(self, input: Tensor) -> Tensor:
+        return ops.layer_norm(input, self.weight, self.bias, self.eps)
+
+
 class Sequential(Fusable, nn.Sequential):
     pass
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from pcmamba import ops
-from pcmamba.models.fusable import Fusable
+from pcmamba.models.fusable import Fusable, LayerNorm
 
 
 class Lmga(Fusable):
@@ -29,7 +29,7 @@ class Lmga(Fusable):
         self.key_weight, self.key_bias = per_head(3 + size)
         self.value_weight, self.value_bias = per_head(3 + size)
         self.key_bias.requires_grad_(False)  # the same for every j, so the softmax cancels it
-        self.norm = nn.LayerNorm(width)
+        self.norm = LayerNorm(width)
 
     def forward(self, tokens: Tensor, features: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
         """tokens f_i: (batch, patches, width); features f_j and offsets p_j - c_i: one per point.

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from pcmamba import ops
-from pcmamba.models.fusable import Dropout, Linear, untouched
+from pcmamba.models.fusable import Dropout, LayerNorm, Linear, untouched
 from pcmamba.models.layers import add_branch
 
 CONV_WIDTH = 4
@@ -49,7 +49,7 @@ class MambaBlock(nn.Module):
 
     def __init__(self, width: int, expand: int, state: int) -> None:
         super().__init__()
-        self.norm = nn.LayerNorm(width)
+        self.norm = LayerNorm(width)
         self.in_proj = Linear(width, 2 * expand * width, bias=False)
         self.ssm = SelectiveSSM(expand * width, state, math.ceil(width / 16))
         self.out_proj = Linear(expand * width, width, bias=False)
@@ -68,7 +68,7 @@ class MambaStack(nn.Module):
         self.drop_path = drop_path
         self.layers = nn.ModuleList(MambaBlock(width, expand, state) for _ in drop_path)
         self.dropout = Dropout(dropout)
-        self.norm = nn.LayerNorm(width)
+        self.norm = LayerNorm(width)
         with torch.no_grad():  # keeps the sum of all the branches near the size of one
             for layer in self.layers:
                 layer.get_parameter("out_proj.weight").div_(math.sqrt(len(drop_path)))

@@ -17,7 +17,7 @@ from pcmamba.ops.norm import norm_relu
 from pcmamba.ops.operation import fuses
 from pcmamba.ops.pairs import pair_max
 from pcmamba.ops.patches import linear_max, patch_attention
-from pcmamba.ops.pointwise import beside_gates, dropout, gelu, rms_norm
+from pcmamba.ops.pointwise import beside_gates, dropout, gelu, layer_norm, rms_norm
 from pcmamba.ops.products import grouped_linear, linear
 from pcmamba.ops.search import farthest_points, nearest_neighbours
 from pcmamba.ops.selective import selective_scan
@@ -39,6 +39,7 @@ __all__ = [
     "hilbert_keys",
     "hilbert_order",
     "in_orders",
+    "layer_norm",
     "linear",
     "linear_max",
     "nearest_neighbours",

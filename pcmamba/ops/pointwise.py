@@ -12,7 +12,7 @@ from pcmamba.ops.operation import Fused, fuses, product_dtype, require_shape
 from pcmamba.ops.products import takes_weights
 
 _MANY_DRAWS = 1 << 14
-_RMS_NORM = Fused("rms_norm", "pointwise")
+_NORM = Fused("row_norm", "pointwise")
 _BESIDE_GATES = Fused("beside_gates", "pointwise")
 _GELU = Fused("gelu", "pointwise")
 
@@ -22,7 +22,16 @@ def rms_norm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
     if not (fuses(x) and takes_weights(x, weight)):
         return F.rms_norm(x.to(weight.dtype), weight.shape, weight, eps).to(product_dtype(x))
     require_shape("weight", weight, x.shape[-1])
-    return _RMS_NORM(x, weight, eps, product_dtype(x))[0]
+    return _NORM(x, weight, None, eps, product_dtype(x))[0]
+
+
+def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float) -> Tensor:
+    """Over the last axis. The CPU returns it in the precision of the product that follows."""
+    if not (fuses(x) and takes_weights(x, weight, bias)):
+        return F.layer_norm(x, weight.shape, weight, bias, eps)
+    require_shape("weight", weight, x.shape[-1])
+    require_shape("bias", bias, x.shape[-1])
+    return _NORM(x, weight, bias, eps, product_dtype(x))[0]
 
 
 def beside_gates(ways: list[Tensor], norms: Iterable[Any], gates: Tensor) -> Tensor:

@@ -9,8 +9,11 @@ from torch.utils.data import DataLoader
 
 from pcmamba import ops
 from pcmamba.errors import PcmError, UsageError
+from pcmamba.models.layers import neighbourhood
+from pcmamba.models.mamba import MambaBlock
 from pcmamba.ops import backends
 from pcmamba.ops.devices import choose_device
+from pcmamba.ops.muon import muon_update
 
 every_operation = pytest.mark.parametrize("name", NAMES)
 CUDA = torch.device("cuda")
@@ -131,3 +134,28 @@ def test_kernels_run_in_a_data_loader_worker(threads, method):
     settings = {"num_workers": 1, "multiprocessing_context": method, "timeout": 300}
     (keys,) = DataLoader(clouds, batch_size=None, collate_fn=ops.hilbert_keys, **settings)
     assert torch.equal(keys, expected)
+
+
+def test_fused_layers_and_muon_do_not_depend_on_the_thread_count(threads, monkeypatch):
+    monkeypatch.setattr("pcmamba.ops.products.has_faster_products", lambda: True)
+    monkeypatch.setattr("pcmamba.ops.muon.has_faster_products", lambda: True)
+    points, x = torch.randn(6, 400, 3), torch.randn(6, 400, 32, requires_grad=True)
+    matrices = [torch.randn(shape) / 4 for shape in ((32, 35), (32, 16), (16, 3), (16, 16))]
+    conv, wide, place, mix = (matrix.requires_grad_() for matrix in matrices)
+    block, probes = MambaBlock(32, 1, 4), torch.randn(2, 2400, 35)
+    leaves, results = [x, *matrices, *block.parameters()], []
+    for count in 1, 2:
+        threads(count)
+        graph = neighbourhood(points, points, 9)
+        y = ops.edge_conv(x, x, *graph, conv, [torch.nn.BatchNorm1d(32)] * 2)
+        narrow, norms = ops.linear(y, wide.T.contiguous()), [torch.nn.BatchNorm1d(16)] * 2
+        y = block(ops.vector_attention(y, narrow, narrow, *graph, (wide, wide, place, mix), norms))
+        patches = ops.gather(y, graph[0]).flatten(0, 1)
+        means = ops.patch_attention(patches, graph[1].flatten(0, 1), probes)[0]
+        outputs = ops.linear_max(patches, conv[:, :32]), means
+        gradients = torch.autograd.grad(outputs, leaves, [each.detach() for each in outputs])
+        weights = [matrix.detach().clone() for matrix in matrices[:2]]
+        weights[0].grad, weights[1].grad = (each.contiguous() for each in gradients[1:3])
+        muon_update(weights, [torch.zeros_like(each) for each in weights], 0.1, 0.1, torch.float32)
+        results.append([*outputs, *gradients, *weights])
+    torch.testing.assert_close(*results, rtol=0, atol=0)

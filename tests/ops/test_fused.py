@@ -141,6 +141,12 @@ def test_rms_norm(shape):
 
 
 @POINTS
+def test_layer_norm(shape):
+    given = {"x": torch.randn(shape) + 5} | {n: torch.randn(shape[-1]) for n in ("weight", "bias")}
+    assert_matches_float64(lambda **inputs: ops.layer_norm(**inputs, eps=0.1), given, "cpu")
+
+
+@POINTS
 def test_beside_gates(shape):
     def call(first, second, weights, gates):
         norms = [SimpleNamespace(weight=weight, eps=0.1) for weight in weights]

@@ -12,13 +12,13 @@ from pcmamba.ops.hilbert import CELL, DEPTH
 
 def hilbert_keys(points: Tensor, transposed: bool) -> tuple[Tensor]:
     cells, keys = np.empty(points.shape, np.int64), np.empty(points.shape[:2], np.int64)
-    _cells(points, transposed, cells)
+    _cells(points, transposed, CELL, DEPTH, cells)
     hilbert_codes(cells, DEPTH, keys)
     return (torch.from_numpy(keys),)
 
 
 @Kernel
-def _cells(points: ndarray, transposed: bool, cells: ndarray) -> None:
+def _cells(points: ndarray, transposed: bool, least: float, depth: int, cells: ndarray) -> None:
     """Rounded as the definition is, so that both put a point into the same cell."""
     lows = np.empty(3, np.float32)
     for b in range(len(points)):
@@ -28,7 +28,7 @@ def _cells(points: ndarray, transposed: bool, cells: ndarray) -> None:
             for i in range(points.shape[1]):
                 low, high = min(low, points[b, i, axis]), max(high, points[b, i, axis])
             lows[axis], extent = low, max(extent, high - low)
-        cell = max(extent / np.float32(2**DEPTH - 2), np.float32(CELL))
+        cell = max(extent / np.float32(2**depth - 2), np.float32(least))
         for axis in range(3):
             first, place = (
                 np.floor(lows[axis] / cell),

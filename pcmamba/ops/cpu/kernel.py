@@ -44,8 +44,9 @@ class Kernel:
         self.divisible = "prange" in function.__code__.co_names
         self.compiled: dict[tuple, Callable] = {}
 
-    def __call__(self, *arguments: Any) -> Any:
-        values, kinds, size = [], [], 0
+    def __call__(self, *arguments: Any, size: int = 0) -> Any:
+        """`size` counts the elements that it works on without being given their arrays."""
+        values, kinds = [], []
         for value in arguments:
             if not isinstance(value, _NO_TENSORS) and isinstance(value, Tensor):
                 value = as_array(value)

@@ -11,9 +11,9 @@ from pcmamba.ops.cpu.kernel import Kernel, as_array
 from pcmamba.ops.cpu.lanes import WIDTH, load, prefetch, splat, store, table_like
 from pcmamba.ops.cpu.tiles import add_outer, multiply, pack_rows, packed_like, steps_for, transpose
 
-BLOCK = 48  # rows that are multiplied at a time
-TASK = 8 * BLOCK
-CHUNK = 128  # rows that are packed at a time for a weight's gradient
+TASK = 128  # rows
+AHEAD = 48  # rows to fetch early
+CHUNK = 64  # rows that are packed at a time for a weight's gradient
 SLAB = 12  # vectors of outputs whose weights' gradient is one task
 # An empty array of the numbers that a product's operands are rounded to.
 NUMBERS = {torch.float32: np.empty(0, np.float32), torch.bfloat16: np.empty(0, np.uint16)}
@@ -76,7 +76,7 @@ def weight_gradient(grad: ndarray, x: ndarray, dtype: torch.dtype) -> tuple[Tens
     """gradᵀ x, and the sum of grad's rows."""
     rows, outputs = grad.shape
     # The parts depend on the shapes alone, so the sums do not depend on the thread count.
-    parts = max(1, min(rows // 1024, 16 // -(-outputs // (SLAB * WIDTH))))
+    parts = max(1, min(rows // 512, 16 // -(-outputs // (SLAB * WIDTH))))
     sums, bias_sums = _weight_sums(grad, x, NUMBERS[dtype], parts)
     return summed(sums, x.shape[1]), torch.from_numpy(bias_sums)
 
@@ -125,14 +125,16 @@ def _product(
 ) -> None:
     """y = x @ packed + bias, whose rows are for equal groups of x's. An empty row reads as 0."""
     vectors, each = ceil_div(x.shape[1], WIDTH), len(x) // len(bias)
+    # Few rows at a time let their fetching overlap the products; large weights are read for more.
+    block = 16 if packed.size < 1 << 16 else 64
     for task in prange(ceil_div(len(x), TASK)):
-        rows, sums = table_like(numbers, BLOCK, vectors), scratch(BLOCK, len(packed))
-        for first in range(signed(task) * TASK, min(signed(task) * TASK + TASK, len(x)), BLOCK):
-            count = min(BLOCK, len(x) - first)
+        rows, sums = table_like(numbers, block, vectors), scratch(block, len(packed))
+        for first in range(signed(task) * TASK, min(signed(task) * TASK + TASK, len(x)), block):
+            count = min(block, len(x) - first)
             for v in range(vectors):
                 for row in range(count):
                     store(rows, (row, v), load(x, (first + row, v * WIDTH)))
-                    prefetch(x, (first + row + BLOCK, v * WIDTH))
+                    prefetch(x, (first + row + AHEAD, v * WIDTH))
             multiply(rows, packed, sums, count)
             for group in range(first // each, ceil_div(first + count, each)):
                 start, end = max(group * each, first), min(group * each + each, first + count)
@@ -143,7 +145,7 @@ def _product(
                         store(
                             y, at, load(sums, (row - first, v)) + (load(y, at) if onto else shift)
                         )
-                        prefetch(y, (row + BLOCK, v * WIDTH))
+                        prefetch(y, (row + AHEAD, v * WIDTH))
 
 
 @Kernel

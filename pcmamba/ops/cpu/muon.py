@@ -13,7 +13,6 @@ from pcmamba.ops.cpu.linear import NUMBERS
 from pcmamba.ops.cpu.tiles import multiply, pack_table, packed_like, steps_for, transpose
 from pcmamba.ops.muon import COEFFICIENTS, ITERATIONS, MOMENTUM, UPDATE_SIZE
 
-A, B, C = COEFFICIENTS
 BLOCK = 48  # rows that are multiplied at a time
 
 
@@ -28,7 +27,9 @@ def muon_update(
     places.sort(key=lambda place: place[3] * place[4] * min(place[3:]))
     threads = torch.get_num_threads()
     dealt = [place for thread in range(threads) for place in places[thread::threads]]
-    _update(np.array(dealt, np.int64), lr, decay, NUMBERS[dtype])
+    recipe = lr, decay, MOMENTUM, UPDATE_SIZE, ITERATIONS, *COEFFICIENTS
+    size = sum(place[3] * place[4] for place in places)
+    _update(np.array(dealt, np.int64), np.array(recipe), NUMBERS[dtype], size=size)
     torch.autograd.graph.increment_version(weights)
 
 
@@ -46,8 +47,11 @@ def _transposed(table: ndarray) -> ndarray:
 
 
 @inlined
-def _orthogonalise(x: ndarray, scale: float, numbers: ndarray) -> None:
+def _orthogonalise(
+    x: ndarray, scale: float, iterations: int, coefficients: tuple, numbers: ndarray
+) -> None:
     """Newton-Schulz steps on `scale` times a float32 table that is no taller than wide."""
+    A, B, C = coefficients
     side, vectors, to_a_word = len(x), x.shape[1], 4 // numbers.itemsize
     narrow, blocks = side // WIDTH, ceil_div(vectors, to_a_word)
     rows, square = table_like(numbers, side, vectors + 1), table_like(numbers, side, narrow)
@@ -56,7 +60,7 @@ def _orthogonalise(x: ndarray, scale: float, numbers: ndarray) -> None:
     )  # the rows, packed for a product with them
     packed = packed_like(numbers, vectors, steps_for(side, numbers))
     gram, sums = scratch(side, narrow), scratch(side, narrow)
-    for iteration in range(ITERATIONS):
+    for iteration in range(iterations):
         for row in range(side):
             for v in range(vectors):
                 store(rows, (row, v), load(x, (row, v)) * (1.0 if iteration else scale))
@@ -94,9 +98,10 @@ def _symmetric_product(rows: ndarray, packed: ndarray, result: ndarray) -> None:
 
 
 @Kernel
-def _update(places: ndarray, lr: float, decay: float, numbers: ndarray) -> None:
+def _update(places: ndarray, recipe: ndarray, numbers: ndarray) -> None:
     """places: the addresses of each matrix, its gradient and its momentum, then its shape."""
     for task in prange(len(places)):
+        lr, decay, beta, update_size, iterations, A, B, C = recipe
         rows, columns = places[task, 3], places[task, 4]
         weight = floats_at(places[task, 0], rows, columns)
         grad = floats_at(places[task, 1], rows, columns)
@@ -106,15 +111,16 @@ def _update(places: ndarray, lr: float, decay: float, numbers: ndarray) -> None:
         for row in range(rows):
             for v in range(vectors):
                 at = row, v * WIDTH
-                mean = fma(load(grad, at) - load(momentum, at), 1 - MOMENTUM, load(momentum, at))
-                ahead = fma(mean - load(grad, at), MOMENTUM, load(grad, at))
+                mean = fma(load(grad, at) - load(momentum, at), 1 - beta, load(momentum, at))
+                ahead = fma(mean - load(grad, at), beta, load(grad, at))
                 store(momentum, at, mean)
                 store(x, (row, v), ahead)
                 squares = fma(ahead, ahead, squares)
         wide = _transposed(x) if rows > columns else x
-        _orthogonalise(wide, 1 / (np.sqrt(total(squares)) + 1e-12), numbers)
+        scale = 1 / (np.sqrt(total(squares)) + 1e-12)
+        _orthogonalise(wide, scale, int(iterations), (A, B, C), numbers)
         update = _transposed(wide) if rows > columns else wide
-        step = -lr * UPDATE_SIZE * np.sqrt(max(rows, columns))
+        step = -lr * update_size * np.sqrt(max(rows, columns))
         for row in range(rows):
             for v in range(vectors):
                 kept = load(weight, (row, v * WIDTH)) * (1 - lr * decay)

@@ -28,7 +28,9 @@ from pcmamba.ops.selective import CHUNK
 
 Array = Tensor | ndarray
 BLOCK = 192  # channels to a task
-STEP, PUSH, Y, GRAD_Y, GRAD_PUSH, GRAD_STEP, DECAY, DECAYED = range(8)  # rows of scratch
+STEP, PUSH, Y, GRAD_Y, GRAD_PUSH, GRAD_STEP, DECAY, DECAYED, GATE_SLOPE = range(
+    9
+)  # rows of scratch
 
 
 def selective_scan(*given: Tensor) -> None:
@@ -160,7 +162,7 @@ def _backward(
     for task in prange(batch * blocks):
         b, block = signed(task) // blocks, signed(task) % blocks
         first = block * BLOCK
-        work = scratch(8, CHUNK + 2)
+        work = scratch(9, CHUNK + 2)
         carried = scratch(BLOCK // WIDTH, states)  # the state's gradient, from the chunk after
         sums = scratch(CHUNK, ceil_div(2 * states, WIDTH) * WIDTH + 1)  # for B's states, then C's
         for chunk in range(ceil_div(length, CHUNK) - 1, -1, -1):
@@ -174,7 +176,9 @@ def _backward(
                     step = softplus(load(dt, at) + load(bias, (c,)))
                     if gated:
                         z = load(gate, at)
-                        grad_y *= z * sigmoid(z)
+                        share = sigmoid(z)
+                        store(work, (GATE_SLOPE, t), grad_y * silu_slope(z, share))
+                        grad_y *= z * share
                     store(work, (STEP, t), step)
                     store(work, (PUSH, t), step * u)
                     store(work, (Y, t), skip * u)
@@ -231,9 +235,7 @@ def _backward(
                     grad_skip = fma(grad_y, u, grad_skip)
                     grad_bias += grad_raw
                     if gated:
-                        z = load(gate, at)
-                        slope = silu_slope(z, sigmoid(z))
-                        store(grad_gate, at, load(grad, at) * load(work, (Y, t)) * slope)
+                        store(grad_gate, at, load(work, (GATE_SLOPE, t)) * load(work, (Y, t)))
                 store(per_cloud, (b, states, c), grad_skip)
                 store(per_cloud, (b, states + 1, c), grad_bias)
 
