@@ -1,7 +1,7 @@
 """Time the CPU kernels against the installed peers, and write the tables.
 
 pip install ".[bench]"
-python benchmarks/cpu.py [--only scan search] [--out docs/speed.md]
+python benchmarks/cpu.py [--only layer scan search] [--out docs/speed.md]
 """
 
 import argparse
@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
 
@@ -28,8 +29,9 @@ from cases import (
     versions,
 )
 from timing import markdown_table, publish
-from torch import Tensor
+from torch import Tensor, nn
 
+from pcmamba.compat import Mamba
 from pcmamba.ops.devices import reuse_freed_memory
 
 THREADS = ThreadPoolExecutor(torch.get_num_threads())
@@ -110,7 +112,40 @@ def peer_table(cases: Callable[[], Iterator[Case]]) -> str:
     return markdown_table(["Work; times in ms", "Ours", *peers, "Against the fastest"], rows)
 
 
+def peer_layers(width: int) -> dict[str, nn.Module]:
+    layers = {}
+    if find_spec("mambapy"):
+        from mambapy.mamba import MambaBlock, MambaConfig
+
+        layers["mambapy"] = MambaBlock(MambaConfig(d_model=width, n_layers=1))
+    if find_spec("transformers"):
+        from transformers import MambaConfig, MambaModel
+
+        config = MambaConfig(hidden_size=width, num_hidden_layers=1, vocab_size=4)
+        layers["transformers"] = MambaModel(config).layers[0].mixer
+    return layers
+
+
+def layer_table() -> str:
+    layers = {"Ours": Mamba(128), **peer_layers(128)}
+    rows = []
+    for batch, length in (8, 256), (1, 2048):
+        x, times = torch.randn(batch, length, 128), []
+        for layer in layers.values():
+            layer.load_state_dict(layers["Ours"].state_dict())
+            torch.testing.assert_close(layer(x), layers["Ours"](x), rtol=1e-3, atol=1e-4)
+            times.append(median_ms(partial(train_once, layer, x), 0.5, warm_up=1))
+        ratio = min(times[1:], default=np.nan) / times[0]
+        rows.append([f"{batch} x {length}", *(f"{ms:.1f}" for ms in times), f"{ratio:.1f}x"])
+    return markdown_table(["Batch x tokens; times in ms", *layers, "Against the fastest"], rows)
+
+
+def train_once(layer: nn.Module, x: Tensor) -> None:
+    layer(x).square().sum().backward()
+
+
 TABLES = {
+    "layer": layer_table,
     "scan": partial(peer_table, scan_cases),
     "search": partial(peer_table, search_cases),
 }
