@@ -28,7 +28,7 @@ from cases import (
     sphere,
     versions,
 )
-from timing import markdown_table, publish
+from timing import markdown_table, median_ms, publish
 from torch import Tensor, nn
 
 from pcmamba.compat import Mamba
