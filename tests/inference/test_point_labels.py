@@ -32,7 +32,7 @@ def folder(tmp_path_factory):
         write_ply(folder / "figures" / split / f"{seed}.ply", vertices, faces, labels=labels)
     pot = lathe([0.1, 1, 0.3], [0, 1, 3])
     write_ply(folder / "figures/train/pot.ply", *pot, labels=np.full(len(pot.vertices), 9))
-    pcmamba.prepare("figures", folder / "figures", pieces=48, data_dir=folder)
+    pcmamba.prepare("figures", folder / "figures", pieces=48, data_dir=folder / "data")
     return folder
 
 
@@ -42,13 +42,18 @@ def model(folder):
     settings += ["model.architecture=mlgtm-relief", "model.relief_widths=[16,16,16]"]
     run = folder / "run"
     pcmamba.finetune(
-        "mlgtm-small", "statues", start="scratch", settings=settings, out=run, data_dir=folder
+        "mlgtm-small",
+        "statues",
+        start="scratch",
+        settings=settings,
+        out=run,
+        data_dir=folder / "data",
     )
     return pcmamba.load(run)
 
 
 def test_folders_give_the_split_and_a_find_is_no_sample(folder):
-    prepared = open_set("figures", folder)
+    prepared = open_set("figures", folder / "data")
     samples = prepared.index.samples
     assert {samples[row].group for row in prepared.rows("val")} == {"0"}
     assert {samples[row].group for row in prepared.rows("train")} == {"1", "2", "3", "4"}
@@ -68,7 +73,9 @@ def test_the_points_of_a_new_figure_get_their_parts(model):
     mesh = trimesh.Trimesh(vertices, faces, process=False).subdivide().subdivide()
     truth = np.where(mesh.vertices[:, 1] > -0.7, HEAD, BODY)
     found = model.label_points(mesh)
-    assert min(np.mean(found[truth == part] == part) for part in set(labels)) > 0.6
+    for part in set(labels):
+        worked = found[(truth == part) & (found != BREAK)]  # so plain a face may be a break
+        assert len(worked) > 200 and np.mean(worked == part) > 0.85
 
 
 def test_out_writes_a_copy_in_the_named_colours(model, pcm):
