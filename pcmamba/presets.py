@@ -32,6 +32,37 @@ def read_preset(kind: Kind, name: str) -> dict[str, Any]:
     return merged(read_preset(kind, base), values) if base else values
 
 
+def read_own(path: Path) -> dict[str, Any]:
+    """A user's file. Its key `plugin` names code that the user must pass; it is never run."""
+    from pcmamba.registry import require_plugin_file  # whose pydantic would slow `pcm --help`
+
+    values = read_yaml(path)
+    named = values.pop("plugin", [])
+    for file in named if isinstance(named, list) else [named]:
+        require_plugin_file(path.parent / str(file), path)
+    return values
+
+
+def own_layers(name: str | Path) -> tuple[str | None, list[dict[str, Any]]]:
+    """The name at the end of a chain of `extends`, and the user's files on top of it, in order."""
+    base: str | None = str(name)
+    layers: list[dict[str, Any]] = []
+    while base and is_file_name(base):
+        if len(layers) == DEEPEST:
+            raise UsageError(f"{name}: `extends` goes in a circle, or through too many files.")
+        path = Path(base)
+        layers.insert(0, read_own(path))
+        base = str(layers[0].pop("extends", None) or "") or None
+        if base and is_file_name(base):
+            base = str(path.parent / Path(base).expanduser())
+    return base, layers
+
+
+def short_name(name: str) -> str:
+    """For folders and tables."""
+    return Path(name).stem if is_file_name(name) else name
+
+
 def parse_yaml(text: str | bytes) -> Any:
     """Plain values, or a ValueError."""
     if len(text) > MOST_SIZE:

@@ -19,15 +19,17 @@ from pcmamba.models.calibration import Calibration
 from pcmamba.models.file import MODEL_FILE, read_card
 from pcmamba.models.gallery import GALLERY_FILE
 from pcmamba.models.lineage import Lineage
+from pcmamba.presets import short_name
 from pcmamba.progress import log
 from pcmamba.records import Record
+from pcmamba.registry import PluginUse
 from pcmamba.scans.handling import InputHandling
 from pcmamba.storage import write_lock, write_text
 from pcmamba.versioning import R, dump_record, read_record
 
 RUNS = Path("runs")
 # Packages that can change neither weights nor scores, and stay out of the code's digest.
-_PRESENTATION = ("api", "cli", "inference", "profiling", "report", "review")
+_PRESENTATION = ("api", "cli", "inference", "overview.py", "profiling", "report", "review")
 
 
 class Environment(Record):
@@ -38,6 +40,7 @@ class Environment(Record):
     backend: str
     precision: str
     processes: int
+    plugins: list[PluginUse] = []
 
 
 class RunRecord(Record):
@@ -169,7 +172,7 @@ def free_folder(stem: str) -> Path:
 @contextmanager
 def claim_run(record: RunRecord, out: str | Path | None, resume: bool) -> Iterator[Run]:
     """Start a run, or go on with the same one, as its only writer. Nothing is overwritten."""
-    folder = out or free_folder(f"{record.model}-{Path(record.data_path).name}")
+    folder = out or free_folder(f"{short_name(record.model)}-{Path(record.data_path).name}")
     run = Run(distributed.all_gather(folder)[0])
     with write_lock(run.path) if distributed.is_writer() else nullcontext():
         earlier = run.record

@@ -15,7 +15,7 @@ import pcmamba
 from pcmamba.cli.main import app
 
 COMMANDS = {command.name: command.callback for command in app.registered_commands}
-CALLS = {"eval": ["evaluate", "robustness"]}
+CALLS = {"eval": ["evaluate", "robustness"], "runs": ["list_runs"]}
 # A command's parameter, where the call names it otherwise; None for what only the terminal has.
 RENAMED = {"as_json": None, "corrupted": None, "runs": "run"}
 

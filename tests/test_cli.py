@@ -5,6 +5,7 @@ import sys
 import pytest
 
 COMMANDS = ["prepare", "pretrain", "finetune", "eval", "ablate", "profile", "classify"]
+COMMANDS += ["embed", "runs"]
 
 
 def test_help_and_the_package_import_no_torch():

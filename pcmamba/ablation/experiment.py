@@ -1,21 +1,24 @@
 """A study with the user's options: it plans, trains, scores and sums up."""
 
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import torch
+from filelock import Timeout
 
 from pcmamba.ablation.analyses.analyse import analyse
 from pcmamba.ablation.analyses.features import require_clusters
 from pcmamba.ablation.plan import Options, Trial, plan_trials
 from pcmamba.ablation.results import Ablation, Finding, RunCost, VariantScore, variant_scores
-from pcmamba.ablation.runs import PlannedRun, Runs, digest
+from pcmamba.ablation.runs import PlannedRun, Runs, claimed, digest
 from pcmamba.ablation.scores import Scores, cached_scores, score_key
 from pcmamba.ablation.study import Study
 from pcmamba.ablation.timing import Budgets, Stopwatch
 from pcmamba.errors import PcmError
-from pcmamba.presets import flattened, read_preset
+from pcmamba.models.architectures import named_model
+from pcmamba.presets import flattened
 from pcmamba.progress import duration, log, quietly
 from pcmamba.storage import write_text
 from pcmamba.training.settings import base_preset
@@ -63,31 +66,44 @@ class Experiment:
             f"Runs: {len(self.waiting)} to train, in about {duration(seconds)} on {self.device}; "
             f"{reused} finished already."
         )
-        small = read_preset("models", self.trials[-1].job.model).get("small")
+        small = named_model(self.trials[-1].job.model).small
         if seconds > LONG_SECONDS and small:
             log.info(f"`--model {small}` has the same mechanisms and takes far less time.")
 
     def run(self) -> Ablation:
-        """A run that fails costs its own scores, and no others."""
-        if self.budgets:
-            self.budgets.save()
-        for trial, key in zip(self.trials, self.keys):
-            name = f"{trial.variant}, seed {trial.job.settings.seed}"
-            try:
-                for run in trial.runs:
-                    self._train(run)
-                file = self.home / "scores" / f"{key}.json"
-                scores = cached_scores(file, trial, self.options.split, self.device)
-            except PcmError as error:
-                self.errors[trial.variant] = str(error)
-                log.warning(f"{name} failed. {error}")
-            else:
+        """First the trials that no other command is at, then the rest, in turn."""
+        found: dict[int, Scores | None] = {}
+        for wait in (False, True):
+            for place in range(len(self.trials)):
+                if place not in found:
+                    with suppress(Timeout):
+                        found[place] = self._scores(self.trials[place], self.keys[place], wait)
+        for place, trial in enumerate(self.trials):
+            if scores := found[place]:
                 self.scored[trial.variant].append((trial, scores))
-                mean = np.mean([score for each in scores.scores.values() for score in each])
-                log.info(f"{name}: {100 * mean:.2f} %")
         result = self.summary().model_copy(update={"folder": str(self.folder)})
         write_text(self.folder / "results.json", dump_record(result))
         return result
+
+    def _scores(self, trial: Trial, key: str, wait: bool) -> Scores | None:
+        """A run that fails costs its own scores, and no others."""
+        name = f"{trial.variant}, seed {trial.job.settings.seed}"
+        file = self.home / "scores" / f"{key}.json"
+        if wait:
+            log.info(f"{name}: waiting for the command that is at it.")
+        try:
+            with claimed(file, wait):
+                for run in trial.runs:
+                    with claimed(run.folder.path, wait):
+                        self._train(run)
+                scores = cached_scores(file, trial, self.options.split, self.device)
+        except PcmError as error:
+            self.errors[trial.variant] = str(error)
+            log.warning(f"{name} failed. {error}")
+            return None
+        mean = np.mean([score for each in scores.scores.values() for score in each])
+        log.info(f"{name}: {100 * mean:.2f} %")
+        return scores
 
     def _train(self, run: PlannedRun) -> None:
         if run in self.failed:

@@ -9,8 +9,9 @@ from pcmamba.ablation.runs import PlannedRun, Runs
 from pcmamba.ablation.study import Study, Variant
 from pcmamba.datasets.prepared import data_folder
 from pcmamba.errors import PcmError, UsageError, unknown
+from pcmamba.models.architectures import named_model
 from pcmamba.models.base import Architecture
-from pcmamba.presets import flattened, merged, read_preset
+from pcmamba.presets import flattened, merged, preset_names, read_preset
 from pcmamba.progress import log
 from pcmamba.training.job import Job
 from pcmamba.training.settings import TASKS_USING, base_preset, users_values
@@ -79,11 +80,12 @@ def blaming(label: str) -> Iterator[None]:
 
 
 def _chosen_variants(study: Study, options: Options) -> dict[str, Variant]:
-    if options.model and study.fits and options.model not in study.fits:
+    shipped = options.model in preset_names("models")  # a user's own is judged by its settings
+    if shipped and study.fits and options.model not in study.fits:
         raise UsageError(
             f"--model {options.model} does not fit this study. These do: {', '.join(study.fits)}."
         )
-    if options.model and not study.fits and all(v.model for v in study.variants.values()):
+    if options.model not in (None, *study.fits) and all(v.model for v in study.variants.values()):
         raise UsageError("--model has no effect: every variant names its own. Use --only.")
     for name in options.only:
         if name not in study.variants:
@@ -97,7 +99,7 @@ def _chosen_variants(study: Study, options: Options) -> dict[str, Variant]:
     task, chosen = options.task, {}
     for name in names:
         variant = study.variants[name]
-        if variant.model and task not in read_preset("models", variant.model)["tasks"]:
+        if variant.model and task not in named_model(variant.model).tasks:
             log.warning(f"Leaving out {name}, which cannot train on the task '{task}'.")
         else:
             chosen[name] = variant

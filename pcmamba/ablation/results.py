@@ -21,7 +21,10 @@ class VariantScore(Record):
     scores: list[float]  # for each seed, or each few-shot fold
     paper: float | None
     class_mean: float | None  # mean class accuracy, or class mIoU
+    class_std: float | None = None
     paper_class_mean: float | None
+    parameters: int | None = None
+    macs: int | None = None  # multiply-accumulates for one cloud, without the scans
     measures: dict[str, float]  # of an analysis, averaged over seeds
     seconds: float | None  # of training, for one seed and without pre-training
     runs: list[str]
@@ -63,6 +66,13 @@ class Ablation(Record):
     folder: str | None  # None after a dry run
 
 
+class Comparison(Record):
+    """What `ablate` returns for several presets."""
+
+    results: list[Ablation]
+    folder: str | None  # of the joint table; None after a dry run
+
+
 def variant_scores(
     variant: Variant,
     preset: str,
@@ -76,6 +86,7 @@ def variant_scores(
     runs = [trial.runs[-1].folder for trial in trials if trial.runs]
     results = [trial.training.folder.result for trial in trials if trial.training]
     measures = scored[0].measures if scored else {}
+    class_means = [each.class_mean for each in scored if each.class_mean is not None]
     rows = []
     for size in sizes or [""]:
         scores = [score for each in scored for score in each.scores[size]]
@@ -86,7 +97,10 @@ def variant_scores(
                 std=_deviation(scores, of_folds=bool(folds)),
                 scores=scores,
                 paper=_fraction(variant.paper, size or preset),
-                class_mean=_mean([s.class_mean for s in scored if s.class_mean is not None]),
+                class_mean=_mean(class_means),
+                class_std=_deviation(class_means, of_folds=False),
+                parameters=scored[0].parameters if scored else None,
+                macs=scored[0].macs if scored else None,
                 paper_class_mean=_fraction(variant.paper_class_mean, preset),
                 measures={key: fmean(each.measures[key] for each in scored) for key in measures},
                 seconds=_mean([result.seconds for result in results if result]),

@@ -6,16 +6,20 @@ finds a stale run.
 
 import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import torch
+from filelock import FileLock
 
 from pcmamba.datasets.prepared import PreparedSet
 from pcmamba.evaluation.ancestry import lineage_of
 from pcmamba.evaluation.held_out import Splits
 from pcmamba.models.file import model_path
+from pcmamba.presets import short_name
 from pcmamba.runs import Run
 from pcmamba.training.job import Job, new_job, open_data
 from pcmamba.training.settings import Overrides, resolve_settings
@@ -24,6 +28,14 @@ from pcmamba.training.trainer import environment, train
 
 def digest(*values: object) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:12]
+
+
+@contextmanager
+def claimed(path: Path, wait: bool) -> Iterator[None]:
+    """Commands take turns at `path`. Without `wait`, this may raise `Timeout`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_name(f".{path.name}.claim"), timeout=-1 if wait else 0):
+        yield
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +92,9 @@ class Runs:
     def planned(self, label: str, job: Job, after: PlannedRun | None = None) -> PlannedRun:
         weights = after.folder.path.name if after else _weights_digest(job.settings.start)
         stage = "pretrained-" if job.settings.task == "reconstruction" else ""
-        name = f"{job.model}-{stage}{job.prepared.name}-{digest(self.key(job), weights)}"
+        name = (
+            f"{short_name(job.model)}-{stage}{job.prepared.name}-{digest(self.key(job), weights)}"
+        )
         if after:
             start = str(after.folder.path.resolve())
             job = replace(job, settings=job.settings.model_copy(update={"start": start}))

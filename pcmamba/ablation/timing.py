@@ -11,7 +11,7 @@ import torch
 from pydantic import PositiveInt
 
 from pcmamba.ablation.plan import Trial, blaming
-from pcmamba.ablation.runs import PlannedRun, Runs, digest
+from pcmamba.ablation.runs import PlannedRun, Runs, claimed, digest
 from pcmamba.ablation.study import Study
 from pcmamba.errors import PcmError, UsageError
 from pcmamba.models.file import MODEL_FILE, layouts, write_tensors
@@ -108,9 +108,13 @@ class Budgets:
             variants[name] = variants[name].model_copy(update={"set": changes})
         return study.model_copy(update={"variants": variants})
 
-    def save(self) -> None:
-        for file, budget in self.fresh.items():
-            write_text(file, dump_record(budget))
+    def save(self) -> bool:
+        """False if another command has stored its own meanwhile. Those then hold."""
+        with claimed(self.folder, wait=True):
+            taken = {file for file in self.fresh if file.is_file()}
+            for file in self.fresh.keys() - taken:
+                write_text(file, dump_record(self.fresh[file]))
+        return not taken
 
     def _budget(self, trial: Trial) -> Budget:
         if trial.training is None:

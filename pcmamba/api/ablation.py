@@ -1,21 +1,22 @@
 """`pcm ablate`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pcmamba.ablation.experiment import Experiment
 from pcmamba.ablation.plan import Options
-from pcmamba.ablation.results import Ablation
+from pcmamba.ablation.results import Ablation, Comparison
+from pcmamba.ablation.runs import digest
 from pcmamba.ablation.study import StudySummary, list_studies, read_study
 from pcmamba.ablation.timing import Budget
 from pcmamba.api.session import session
 from pcmamba.errors import UsageError, unknown
 from pcmamba.ops.devices import training_process
 from pcmamba.presets import merged
-from pcmamba.report.ablation import write_report
+from pcmamba.report.ablation import write_comparison, write_report
 from pcmamba.report.folders import announce
 from pcmamba.runs import RUNS
-from pcmamba.storage import write_lock
 from pcmamba.training.settings import Overrides, as_mapping
 
 SCORED_SPLITS = ("test", "val")
@@ -27,7 +28,7 @@ def ablate(
     study: str | Path | None = None,
     *,
     model: str | None = None,
-    preset: str | Path | None = None,
+    preset: str | Path | Sequence[str | Path] | None = None,
     data: str | Path | None = None,
     seeds: int | None = None,
     minutes: float | None = None,
@@ -40,24 +41,29 @@ def ablate(
     data_dir: str | Path | None = None,
     device: str | None = None,
     backend: str | None = None,
-) -> Ablation | list[StudySummary]:
+) -> Ablation | Comparison | list[StudySummary]:
     """Train and score a study's variants over seeds; without a study, list the shipped ones.
 
     `settings` reach every run, and `pretrain_settings` the pre-trainings alone. With `minutes`,
     each variant trains for the steps that fit into them. Studies with the same `out` share its
-    runs, so the same call continues where it stopped.
+    runs, so the same call continues where it stopped, and several at once share the work.
+    Several presets give a `Comparison`.
     """
     if study is None:
         return list_studies()
-    described, home = read_study(str(study)), Path(out or RUNS / "studies").expanduser()
+    described = read_study(str(study)).with_model(model)
+    home = Path(out or RUNS / "studies").expanduser()
     preset = preset or described.preset
-    if preset is None:
+    if not preset:
         raise UsageError(f"{study}: names no preset. Give one with --preset.")
     if home.is_file():
         raise UsageError(f"{home}: is a file. Give --out a folder.")
+    presets = [str(each) for each in ([preset] if isinstance(preset, str | Path) else preset)]
+    if data and len(presets) > 1:
+        raise UsageError("--data would give every preset the same set. Name it in preset files.")
     options = Options(
         model=model,
-        preset=str(preset),
+        preset=presets[0],
         seeds=described.seeds if seeds is None else seeds,
         split=split,
         only=[only] if isinstance(only, str) else only or (),
@@ -67,13 +73,28 @@ def ablate(
     )
     _require_sound(options)
     with session(device, backend, LESS_MEMORY) as own_device, training_process():
-        experiment = Experiment(Path(study).stem, described, options, home, data_dir, own_device)
-        if dry_run:
-            return experiment.summary()
-        with write_lock(experiment.folder):
+        name = Path(study).stem
+
+        def planned(options: Options) -> Experiment:
+            return Experiment(name, described, options, home, data_dir, own_device)
+
+        def run(experiment: Experiment) -> Ablation:
+            if experiment.budgets and not experiment.budgets.save():
+                experiment = planned(experiment.options)
             result = experiment.run()
             announce(write_report(result))
-    return result
+            return result
+
+        experiments = [planned(replace(options, preset=each)) for each in presets]
+        results = [each.summary() if dry_run else run(each) for each in experiments]
+    if len(results) == 1:
+        return results[0]
+    if dry_run:
+        return Comparison(results=results, folder=None)
+    folder = home / f"{name}-{digest([Path(str(each.folder)).name for each in results])}"
+    comparison = Comparison(results=results, folder=str(folder))
+    announce(write_comparison(comparison))
+    return comparison
 
 
 def _require_sound(options: Options) -> None:

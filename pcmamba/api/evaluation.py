@@ -10,6 +10,7 @@ from pcmamba.api.session import session
 from pcmamba.errors import UsageError
 from pcmamba.evaluation.classes import Evaluation, evaluate_classes
 from pcmamba.evaluation.parts import PartEvaluation, evaluate_parts
+from pcmamba.evaluation.probes import ProbeEvaluation, evaluate_probes
 from pcmamba.evaluation.robustness import Robustness, robustness_curves
 from pcmamba.evaluation.setup import set_up
 from pcmamba.progress import log
@@ -31,10 +32,10 @@ def evaluate(
     device: str | None = None,
     devices: int = 1,
     backend: str | None = None,
-) -> Evaluation | PartEvaluation:
+) -> Evaluation | PartEvaluation | ProbeEvaluation:
     """Score a run, a model file or `bundled` on a split, or on `all` of a set.
 
-    What the weights or their ancestors have seen is left out.
+    What the weights or their ancestors have seen is left out. A pre-trained run gets probes.
     """
     if votes < 1:
         raise UsageError(f"--votes must be at least 1, not {votes}.")
@@ -89,14 +90,16 @@ def _evaluate(
     data_dir: str | Path | None,
     device: str | None,
     backend: str | None,
-) -> Evaluation | PartEvaluation:
+) -> Evaluation | PartEvaluation | ProbeEvaluation:
     with session(device, backend, LESS_MEMORY) as own_device:
         setup = set_up(run, data, split, own_device, data_dir, batch_size)
-        result: Evaluation | PartEvaluation
+        result: Evaluation | PartEvaluation | ProbeEvaluation
         if setup.scorer.card.task == "classes":
             result = evaluate_classes(setup, votes)
         elif votes > 1:
-            raise UsageError(f"--votes is for classifiers, and {run} labels parts. Leave it out.")
+            raise UsageError(f"--votes is for classifiers, and {run} is none. Leave it out.")
+        elif setup.probe_training is not None:
+            result = evaluate_probes(setup)
         else:
             result = evaluate_parts(setup)
         _write(lambda: write_evaluation(setup, result))
@@ -116,9 +119,7 @@ def _robustness(
         setups = [set_up(run, data, split, own_device, data_dir, batch_size) for run in runs]
         for setup in setups:
             if setup.scorer.card.task != "classes":
-                raise UsageError(
-                    f"--robustness is for classifiers, and {setup.source} labels parts."
-                )
+                raise UsageError(f"--robustness is for classifiers, and {setup.source} is none.")
         results = [robustness_curves(setup) for setup in setups]
         _write(lambda: write_robustness(results))
     return results

@@ -22,6 +22,7 @@ from pcmamba import distributed
 from pcmamba.errors import PcmError, UsageError
 from pcmamba.ops.devices import choose_device
 from pcmamba.progress import log
+from pcmamba.registry import packed_plugins, unpack_plugins
 
 T = TypeVar("T")
 POLL_SECONDS = 0.05
@@ -39,7 +40,8 @@ def on_devices(devices: int, work: Callable[..., T], **arguments: Any) -> T:
 
     with TemporaryDirectory() as name:  # which only this user can read or write
         folder = Path(name)
-        (folder / "call").write_bytes(pickle.dumps((work, arguments, log.getEffectiveLevel())))
+        call = work, arguments, log.getEffectiveLevel(), packed_plugins()
+        (folder / "call").write_bytes(pickle.dumps(call))
         statuses = _run_processes(folder, devices)
         outcomes = [pickle.loads(file.read_bytes()) for file in sorted(folder.glob("outcome-*"))]
     for outcome in outcomes:
@@ -80,13 +82,14 @@ def _serve(folder: Path) -> int:
     from pcmamba.report import console
 
     threading.Thread(target=_end_with_the_caller, daemon=True).start()
-    work, arguments, level = pickle.loads((folder / "call").read_bytes())
+    work, arguments, level, plugins = pickle.loads((folder / "call").read_bytes())
     if level <= logging.INFO:
         console.show_notices_and_progress()
     file = folder / f"outcome-{os.environ['RANK']}"
     try:
         with distributed.joined(arguments["device"], (folder / "rendezvous").as_uri()) as device:
             try:
+                unpack_plugins(plugins)
                 outcome = work(**arguments | {"device": str(device)})
             except (PcmError, OSError, KeyboardInterrupt) as error:
                 outcome = error

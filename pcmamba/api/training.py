@@ -1,5 +1,6 @@
 """`pcm finetune` and `pcm pretrain`."""
 
+from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from pcmamba.presets import merged
 from pcmamba.progress import duration, log
 from pcmamba.report.training import draw_curves, draw_reconstructions
 from pcmamba.runs import Run
+from pcmamba.training.board import require_tensorboard
 from pcmamba.training.job import Job, new_job, open_data, resumed_job
 from pcmamba.training.settings import Overrides, as_mapping, resolve_settings
 from pcmamba.training.trainer import Trained, train
@@ -20,7 +22,7 @@ LESS_MEMORY = "Start a run with a smaller --set batch_size=N or --set points=N, 
 
 
 def finetune(
-    model: str,
+    model: str | Path,
     preset: str | Path,
     *,
     data: str | Path | None = None,
@@ -29,21 +31,28 @@ def finetune(
     settings: Overrides = None,
     out: str | Path | None = None,
     resume: bool = False,
+    dry_run: bool = False,
+    tensorboard: bool = False,
     data_dir: str | Path | None = None,
     device: str | None = None,
     devices: int = 1,
     backend: str | None = None,
 ) -> Trained:
-    """Train `model` on labelled data. `start` is `--from`, and `settings` are `--set`."""
+    """Train `model` on labelled data. `start` is `--from`, and `settings` are `--set`.
+
+    A `dry_run` writes nothing, and gives the settings as the result's `resolved`.
+    """
     return on_devices(
         devices,
         _train,
         pretraining=False,
-        model=model,
+        model=str(model),
         preset=str(preset),
         changes=_changes(settings, data=data, start=start, protocol=protocol),
         out=out,
         resume=resume,
+        dry_run=dry_run,
+        tensorboard=tensorboard,
         data_dir=data_dir,
         device=device,
         backend=backend,
@@ -51,7 +60,7 @@ def finetune(
 
 
 def pretrain(
-    model: str,
+    model: str | Path,
     preset: str | Path = "shapenet",
     *,
     data: str | Path | None = None,
@@ -59,6 +68,8 @@ def pretrain(
     settings: Overrides = None,
     out: str | Path | None = None,
     resume: bool = False,
+    dry_run: bool = False,
+    tensorboard: bool = False,
     data_dir: str | Path | None = None,
     device: str | None = None,
     devices: int = 1,
@@ -69,11 +80,13 @@ def pretrain(
         devices,
         _train,
         pretraining=True,
-        model=model,
+        model=str(model),
         preset=str(preset),
         changes=_changes(settings, data=data, start=start),
         out=out,
         resume=resume,
+        dry_run=dry_run,
+        tensorboard=tensorboard,
         data_dir=data_dir,
         device=device,
         backend=backend,
@@ -92,12 +105,16 @@ def _train(
     changes: dict[str, Any],
     out: str | Path | None,
     resume: bool,
+    dry_run: bool,
+    tensorboard: bool,
     data_dir: str | Path | None,
     device: str | None,
     backend: str | None,
 ) -> Trained:
     if resume and out is None:
         raise UsageError("--resume needs the --out of the run to continue.")
+    if tensorboard:
+        require_tensorboard()
     with session(device, backend, LESS_MEMORY) as own_device:
         if resume and out is not None and Run(out).record:
             job = resumed_job(Run(out), model, preset, data_dir, changes)
@@ -108,7 +125,10 @@ def _train(
             job = new_job(model, preset, open_data(settings, data_dir), changes)
             if resume and out is not None:
                 _warn_of_a_new_run(Run(out))
-        trained = train(job, own_device, out, resume)
+        if dry_run:
+            resolved = job.settings.model_dump(mode="json")
+            return Trained(run="", model=None, epochs=0, seconds=0, metrics={}, resolved=resolved)
+        trained = train(replace(job, tensorboard=tensorboard), own_device, out, resume)
         if distributed.is_writer():
             _draw(job, trained)
     return trained

@@ -30,9 +30,9 @@ def command(
         ),
     ] = None,
     preset: Annotated[
-        str | None,
+        list[str] | None,
         Option(
-            help="As for `pcm finetune`.",
+            help="As for `pcm finetune`. Repeat it for one table over several.",
             show_default="the paper's",
             autocompletion=options.completing(options.PRESETS),
         ),
@@ -77,6 +77,7 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Compare variants of a model over seeds, beside the paper's figures."""
+    from pcmamba.ablation.results import Comparison
     from pcmamba.api.ablation import ablate
     from pcmamba.report import ablation as report
 
@@ -101,13 +102,17 @@ def command(
         report.show_studies(result, as_json)
         console.notice(f"Next: {EXAMPLE}")
         return
+    results = result.results if isinstance(result, Comparison) else [result]
     if as_json:
         console.print_json(result.model_dump(mode="json"))
     else:
-        (report.show_costs if dry_run else report.show_scores)(result)
+        for each in results:
+            (report.show_costs if dry_run else report.show_scores)(each)
+        if len(results) > 1 and not dry_run:
+            console.print_table(*report.joint_table(results))
     if dry_run:
         console.notice("Wrote nothing. Next: the same command without --dry-run.")
         return
-    if any(row.error for row in result.rows):
+    if any(row.error for each in results for row in each.rows):
         raise Exit(1)
     console.notice("Next: the same command with more --seeds, or `pcm ablate` for other studies.")

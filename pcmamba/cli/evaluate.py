@@ -16,7 +16,8 @@ def command(
     runs: Annotated[
         list[str],
         Argument(
-            metavar="RUN...", help="A run, a model file or `bundled`; several with --robustness."
+            metavar="RUN...",
+            help="A run, a model file, a PointMamba .pth or `bundled`; several with --robustness.",
         ),
     ],
     data: options.Data = None,
@@ -55,6 +56,7 @@ def command(
         "devices": devices,
         "backend": backend,
     }
+    following = f"pcm classify FILE --model {shlex.quote(runs[0])}"
     if corrupted:
         from pcmamba.api.evaluation import robustness
         from pcmamba.report.robustness import show_robustness
@@ -69,5 +71,7 @@ def command(
         result = evaluate(runs[0], votes=votes, **shared)
         if distributed.is_writer():
             show_evaluation(runs[0], result, as_json)
+        if result.model.endswith(".pth") or hasattr(result, "linear"):  # not for `classify` yet
+            following = f"pcm finetune MODEL --preset PRESET --from {shlex.quote(runs[0])}"
     if distributed.is_writer():
-        console.notice(f"Next: pcm classify FILE --model {shlex.quote(runs[0])}")
+        console.notice(f"Next: {following}")

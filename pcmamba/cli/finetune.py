@@ -9,6 +9,13 @@ from pcmamba.cli import options
 from pcmamba.report import console
 
 EXAMPLE = "pcm finetune mlgtm-small --preset terracotta --set epochs=10"
+DryRun = Annotated[
+    bool,
+    Option("--dry-run", help="Print the settings, as a file that --preset takes. Write nothing."),
+]
+Tensorboard = Annotated[
+    bool, Option("--tensorboard", help="Also log to RUN/tensorboard. Needs pcmamba[tensorboard].")
+]
 
 
 def command(
@@ -33,6 +40,8 @@ def command(
     settings: options.Overrides = None,
     out: options.Out = None,
     resume: options.Resume = False,
+    dry_run: DryRun = False,
+    tensorboard: Tensorboard = False,
     data_dir: options.DataDir = None,
     device: options.Device = None,
     devices: options.Devices = 1,
@@ -53,6 +62,8 @@ def command(
         settings=settings,
         out=out,
         resume=resume,
+        dry_run=dry_run,
+        tensorboard=tensorboard,
         data_dir=data_dir,
         device=device,
         devices=devices,

@@ -3,12 +3,23 @@
 import gc
 import io
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from pcmamba import __version__
-from pcmamba.cli import ablate, classify, evaluate, finetune, prepare, pretrain, profile
+from pcmamba.cli import (
+    ablate,
+    classify,
+    embed,
+    evaluate,
+    finetune,
+    prepare,
+    pretrain,
+    profile,
+    runs,
+)
 from pcmamba.errors import PcmError
 from pcmamba.report import console
 
@@ -19,16 +30,27 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for name, module in {
+FOR_FRAGMENTS = {
     "classify": classify,
+}
+FOR_TRAINING = {
     "prepare": prepare,
     "pretrain": pretrain,
     "finetune": finetune,
     "eval": evaluate,
+    "runs": runs,
+    "embed": embed,
     "ablate": ablate,
     "profile": profile,
+}
+for panel, commands in {
+    "Sort scans": FOR_FRAGMENTS,
+    "Train and compare models": FOR_TRAINING,
 }.items():
-    app.command(name, epilog=f"Example: {module.EXAMPLE}")(module.command)
+    for name, module in commands.items():
+        app.command(name, epilog=f"Example: {module.EXAMPLE}", rich_help_panel=panel)(
+            module.command
+        )
 
 
 def show_version(asked: bool) -> None:
@@ -56,8 +78,20 @@ def options(
             help="Show the version, the device and the back end.",
         ),
     ] = False,
+    plugins: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--plugin",
+            metavar="FILE.py",
+            help="Run this file, which registers your own models, orders, losses or augmentations.",
+        ),
+    ] = None,
 ) -> None:
     console.show_notices_and_progress()
+    for file in plugins or ():
+        from pcmamba.registry import load_plugin
+
+        load_plugin(file)
 
 
 def main() -> None:

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from pcmamba.cli import options
+from pcmamba.cli.finetune import DryRun, Tensorboard
 from pcmamba.report import console
 
 EXAMPLE = "pcm pretrain manbo-small --data modelnet40 --set masks=[0.6,0.4,0.2]"
@@ -19,6 +20,8 @@ def command(
     settings: options.Overrides = None,
     out: options.Out = None,
     resume: options.Resume = False,
+    dry_run: DryRun = False,
+    tensorboard: Tensorboard = False,
     data_dir: options.DataDir = None,
     device: options.Device = None,
     devices: options.Devices = 1,
@@ -38,6 +41,8 @@ def command(
         settings=settings,
         out=out,
         resume=resume,
+        dry_run=dry_run,
+        tensorboard=tensorboard,
         data_dir=data_dir,
         device=device,
         devices=devices,
@@ -45,5 +50,6 @@ def command(
     )
     if distributed.is_writer():
         show_trained(trained, as_json)
-        run = shlex.quote(trained.run)
-        console.notice(f"Next: pcm finetune {model} --preset modelnet40 --from {run}")
+        if not dry_run:
+            run = shlex.quote(trained.run)
+            console.notice(f"Next: pcm finetune {model} --preset modelnet40 --from {run}")

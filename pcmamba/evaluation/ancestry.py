@@ -15,20 +15,22 @@ from pcmamba.models.published import is_published_checkpoint, published_weights
 from pcmamba.runs import Run, run_of
 
 
-def lineage_of(source: str | Path, prepared: PreparedSet) -> Lineage:
-    """What `source` has seen. `prepared` is the set that it is about to meet."""
+def lineage_of(source: str | Path, prepared: PreparedSet | None) -> Lineage:
+    """What `source` has seen. `prepared` is the set that it is about to meet, if known."""
     if source == "scratch":
         return []
     if is_published_checkpoint(Path(source)):
         # A published classifier does not name its classes, so they may be any.
         supervised = "output.bias" in published_weights(Path(source).expanduser())
-        return [Seen(use="unknown", classes=prepared.index.classes if supervised else [])]
+        return [
+            Seen(use="unknown", classes=prepared.index.classes if supervised and prepared else [])
+        ]
     card = read_card(source)
     if card.lineage:
         return card.lineage
     if (run := run_of(source)) and run.lineage:
         return _completed(run, card)
-    recognised = lineage_by_digest(prepared, card.origin.get("data_digest"))
+    recognised = lineage_by_digest(prepared, card.origin.get("data_digest")) if prepared else []
     if recognised and card.origin.get("start") == "scratch":
         return recognised
     return [Seen(use="unknown", classes=card.classes), *recognised]

@@ -11,11 +11,14 @@ from pcmamba.datasets.augment import Augmentation
 from pcmamba.datasets.prepared import SPLITS, UNLABELLED, PreparedSet, open_set
 from pcmamba.errors import PcmError, UsageError, unknown
 from pcmamba.evaluation.ancestry import lineage_of
-from pcmamba.evaluation.held_out import held_out
+from pcmamba.evaluation.checkpoint import load_checkpoint
+from pcmamba.evaluation.held_out import Splits, held_out, training_splits
 from pcmamba.evaluation.predict import Predictions, Predictor
 from pcmamba.evaluation.scorer import Scorer
 from pcmamba.evaluation.subset import Subset
-from pcmamba.models.file import StoredModel, load_model
+from pcmamba.models.file import StoredModel, load_model, model_path
+from pcmamba.models.lineage import Lineage
+from pcmamba.models.published import is_published_checkpoint
 from pcmamba.progress import log
 from pcmamba.records import Record
 from pcmamba.runs import Run, run_of
@@ -35,12 +38,16 @@ class Scored(Record):
     statues: int | None  # None where they are not known
 
 
+class _Augmentation(Augmentation, extra="ignore"):
+    """Scoring needs none of the registered ones."""
+
+
 class TrainedWith(Record, extra="ignore"):
     """The settings of a run that its evaluation needs."""
 
     task: str = "classes"
     pool: PositiveInt = 1
-    augment: Augmentation = Augmentation()
+    augment: _Augmentation = _Augmentation()
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,7 @@ class Setup:
     scorer: Scorer
     subset: Subset  # labelled by the model's classes
     summary: Scored
+    probe_training: Subset | None = None  # for a pre-trained encoder
 
     def checked(self, predictions: Predictions) -> Predictions:
         if not predictions.finite:
@@ -77,17 +85,25 @@ def set_up(
     trained_with = run.settings(TrainedWith) if run else TrainedWith()
     if run and trained_with.task == "few-shot":
         raise UsageError(_about_few_shot(run))
-    stored = load_model(source, device)
-    if stored.card.task == "reconstruction":
-        raise UsageError(
-            f"{source}: is pre-trained, and has no classes to score yet. Train it on labels first: "
-            f"pcm finetune {stored.card.name} --preset PRESET --from {source}"
-        )
-    prepared = _open_data(source, run, data, data_dir)
-    _require_same_input(stored, prepared)
+    if is_published_checkpoint(Path(source)):
+        prepared = _open_data(source, run, data, data_dir)
+        stored = load_checkpoint(model_path(source), prepared, device)
+    else:
+        stored = load_model(source, device)
+        prepared = _open_data(source, run, data, data_dir)
+    require_same_input(stored, prepared)
 
-    chosen = held_out(prepared, split, lineage_of(source, prepared), str(source))
-    subset = _in_the_models_classes(chosen.subset, stored)
+    lineage, train = lineage_of(source, prepared), None
+    if stored.card.task == "reconstruction":
+        splits = _probe_splits(prepared, lineage, source)
+        lineage, train = splits.lineage, splits.train
+    chosen = held_out(prepared, split, lineage, str(source))
+    if train is None:
+        subset = _in_the_models_classes(chosen.subset, stored)
+    else:
+        subset = chosen.subset[chosen.subset.labels != UNLABELLED]
+        if not len(subset):
+            raise PcmError(f"{prepared.path}: its {split} samples have no labels to score.")
     summary = Scored(
         model=str(stored.path),
         data=str(prepared.path),
@@ -98,7 +114,19 @@ def set_up(
         statues=len({sample.group for sample in subset.samples} - {""}) or None,
     )
     scorer = Scorer(Predictor(stored.network, stored.card), batch_size)
-    return Setup(str(source), trained_with, scorer, subset, summary)
+    return Setup(str(source), trained_with, scorer, subset, summary, train)
+
+
+def _probe_splits(prepared: PreparedSet, lineage: Lineage, source: str | Path) -> Splits:
+    """A probe learns from the training split, so what it is scored on must be new to that too."""
+    rows = prepared.rows("train")
+    rows = rows[prepared.labels[rows] != UNLABELLED]
+    if len(set(prepared.labels[rows])) < 2:
+        raise PcmError(
+            f"{prepared.path}: {source} is pre-trained, so probes score it, and they need training "
+            "labels of two classes. Name a labelled set with --data."
+        )
+    return training_splits(prepared, rows, lineage, labelled=True, paper_protocol=False)
 
 
 def _about_few_shot(run: Run) -> str:
@@ -129,7 +157,7 @@ def _open_data(
     return open_set(own if own.exists() and not data_dir else own.name, data_dir)
 
 
-def _require_same_input(stored: StoredModel, prepared: PreparedSet) -> None:
+def require_same_input(stored: StoredModel, prepared: PreparedSet) -> None:
     wanted, given = stored.card.handling, prepared.index.handling
     if wanted.frame != given.frame:
         kind = "terracotta" if wanted.frame == "principal" else stored.card.origin.get("data_kind")

@@ -34,6 +34,7 @@ from pcmamba.ops.devices import choose_device
 from pcmamba.ops.process import one_thread, reusing_freed_memory
 from pcmamba.parallel import ordered_map
 from pcmamba.progress import log, track
+from pcmamba.registry import packed_plugins, unpack_plugins
 from pcmamba.scans.handling import Axis, InputHandling
 from pcmamba.scans.read import as_scan
 from pcmamba.scans.write import write_ply
@@ -78,7 +79,8 @@ class Classifier:
         self._arguments = self.path.resolve(), str(self.device), up, backend
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _loaded_once, self._arguments  # a worker reads the file, and no weights travel
+        # A worker reads the file, and no weights travel.
+        return _loaded_once, (packed_plugins(), *self._arguments)
 
     def classify(self, source: Any, category: str | None = None) -> Result:
         """The result for the largest piece in `source`: see `classify_pieces`."""
@@ -211,7 +213,8 @@ class Classifier:
 
 
 @lru_cache(1)
-def _loaded_once(*arguments: Any) -> Classifier:
+def _loaded_once(plugins: bytes, *arguments: Any) -> Classifier:
+    unpack_plugins(plugins)
     return Classifier(*arguments)
 
 

@@ -15,6 +15,7 @@ from pcmamba import ops
 from pcmamba.models.base import Architecture, Backbone, Neighbours, Size
 from pcmamba.models.fusable import BatchNorm, Linear, untouched
 from pcmamba.models.layers import max_over_rows
+from pcmamba.models.part_head import PointSegmenter
 
 SLOPE = 0.2  # of every LeakyReLU
 DISTANCES_AT_ONCE = 1 << 25
@@ -27,9 +28,14 @@ class DgcnnSettings(Architecture):
     pooled: Size = 1024
     hidden: tuple[Size, Size] = (512, 256)  # leaky, so they stand in for the shared `head`
     head: list[Size] = Field([], max_length=8)
+    part_widths: list[Size] = Field([256, 256, 128], min_length=1, max_length=8)
 
     def backbone(self) -> "Dgcnn":
         return Dgcnn(self)
+
+    def segmenter(self, categories: int, parts: int) -> nn.Module:
+        sizes = sum(self.widths), 2 * self.pooled, self.part_widths
+        return PointSegmenter(Dgcnn(self, hidden=False), *sizes, self.dropout, categories, parts)
 
 
 def nearest_features(x: Tensor, k: int) -> Tensor:
@@ -94,13 +100,16 @@ def leaky_dense(inputs: int, outputs: int, bias: bool = False) -> list[nn.Module
 
 
 class Dgcnn(Backbone):
-    def __init__(self, settings: DgcnnSettings) -> None:
+    def __init__(self, settings: DgcnnSettings, hidden: bool = True) -> None:
         super().__init__()
         first, self.pooled_width = settings.hidden
         self.convs = nn.ModuleList(
             EdgeConv(*pair, settings.neighbours) for pair in pairwise([3, *settings.widths])
         )
         self.join = nn.Sequential(*leaky_dense(sum(settings.widths), settings.pooled))
+        if not hidden:
+            self.pooled_width, self.hidden = 2 * settings.pooled, nn.Sequential()
+            return
         self.hidden = nn.Sequential(
             *leaky_dense(2 * settings.pooled, first),
             nn.Dropout(settings.dropout),
@@ -109,10 +118,15 @@ class Dgcnn(Backbone):
         )
 
     def forward(self, points: Tensor) -> Tensor:
+        return self.hidden(self.describe(points)[1])
+
+    def describe(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """Each point's features from all the convolutions, and the cloud's."""
         layers = [points]
         # Near features differ by less than bfloat16 resolves.
         with torch.autocast(points.device.type, enabled=False):
             for conv in self.convs:
                 layers.append(conv(layers[-1]))
-        x = self.join(torch.cat(layers[1:], 2).flatten(0, 1)).unflatten(0, points.shape[:2])
-        return self.hidden(torch.cat((max_over_rows(x), x.mean(1)), 1))
+        local = torch.cat(layers[1:], 2)
+        x = self.join(local.flatten(0, 1)).unflatten(0, points.shape[:2])
+        return local, torch.cat((max_over_rows(x), x.mean(1)), 1)

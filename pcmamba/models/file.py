@@ -14,15 +14,18 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from pcmamba.errors import PcmError, UsageError
-from pcmamba.models.architectures import ModelSettings
+from pcmamba.models.architectures import ModelSettings, registered_in
 from pcmamba.models.base import require_sound_classes
 from pcmamba.models.calibration import Calibration
 from pcmamba.models.lineage import Lineage
 from pcmamba.models.manbo import ManboSettings
 from pcmamba.models.point_labels import POINT_LABELS
+from pcmamba.models.point_mae import PointMaeSettings
+from pcmamba.models.point_mae_pretraining import PointMaeReconstructor
 from pcmamba.models.reconstruction import Reconstructor
 from pcmamba.progress import log
 from pcmamba.records import Record
+from pcmamba.registry import PluginUse, plugins_among, require_plugins
 from pcmamba.scans.handling import InputHandling
 from pcmamba.storage import atomic_write
 from pcmamba.versioning import dump_record, parse_record
@@ -46,6 +49,7 @@ class ModelCard(Record):
     origin: dict[str, str | int] = {}
     lineage: Lineage = []  # empty in files of format 1, whose runs list it in seen.json
     finished: bool = True  # false while its run still trains, or after that was stopped
+    plugins: list[PluginUse] = []  # that its network needs
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -69,6 +73,8 @@ class ModelCard(Record):
             network = self.model.segmenter(len(self.classes), max(self.part_offsets, default=0))
         elif isinstance(self.model, ManboSettings):
             network = Reconstructor(self.model)
+        elif isinstance(self.model, PointMaeSettings):
+            network = PointMaeReconstructor(self.model)
         if network is None:
             raise UsageError(f"{self.name} has no network for the task '{self.task}'.")
         return network
@@ -82,7 +88,8 @@ class StoredModel:
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], record: Record) -> None:
-    stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    # Cloned, as safetensors refuses tied weights.
+    stored = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
     with atomic_write(path) as draft:
         draft.write_bytes(save(stored, {"pcmamba": dump_record(record)}))
 
@@ -121,16 +128,32 @@ def read_card(source: str | Path) -> ModelCard:
     """Without the weights."""
     path = model_path(source)
     with _opened(path) as file:
-        return parse_record(ModelCard, _record_text(file), path)
+        return _parse_card(_record_text(file), path)
+
+
+class _Needs(Record, extra="ignore"):
+    plugins: list[PluginUse] = []
+
+
+def _parse_card(text: str, path: Path) -> ModelCard:
+    try:
+        return parse_record(ModelCard, text, path)
+    except PcmError:
+        require_plugins(parse_record(_Needs, text, path).plugins, path)  # the likelier cause
+        raise
 
 
 def load_model(source: str | Path, device: torch.device | str = "cpu") -> StoredModel:
     path = model_path(source)
     tensors, text = read_tensors(path)
-    card = parse_record(ModelCard, text, path)
+    card = _parse_card(text, path)
+    digests = {use.digest for use in plugins_among(registered_in(card.model))}
+    for file in {use.file for use in card.plugins if use.digest not in digests}:
+        log.warning(f"{path}: was trained with another version of {file}.")
     network = _build_within(card, sum(tensor.numel() for tensor in tensors.values()))
     if network is None or layouts(network.state_dict()) != layouts(tensors):
-        raise PcmError(f"{path}: damaged (its weights do not fit its architecture).")
+        cause = f"{card.plugins[0].file} has changed" if card.plugins else "damaged"
+        raise PcmError(f"{path}: {cause} (its weights do not fit its architecture).")
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise PcmError(f"{path}: damaged (some weights are not finite).")
     if not card.finished:
@@ -170,6 +193,9 @@ class _Uninitialised(TorchFunctionMode):
 
 def _build_within(card: ModelCard, weights: int) -> nn.Module | None:
     """None as soon as the network outgrows the file, so that a card cannot exhaust the memory."""
+    if plugins_among([("model", card.model.architecture)]):  # its constants may be random ones
+        with torch.random.fork_rng([]):
+            return card.build().float()
     with suppress(MemoryError, RuntimeError, UsageError), _Uninitialised(room=2 * weights):
         return card.build().float()
     return None

@@ -1,15 +1,19 @@
 """The order of patches in the sequence: MANBO's PAOS (section 3.4) and its rivals."""
 
 import math
-from typing import Literal
+from functools import partial
+from typing import Annotated
 
 import torch
+from pydantic import AfterValidator
 from torch import Tensor
 
 from pcmamba import ops
+from pcmamba.errors import PcmError
 from pcmamba.models.layers import neighbourhood
+from pcmamba.registry import known_name, register, registered
 
-Order = Literal["paos", "hilbert", "bidirectional", "spectral", "priority", "random"]
+Order = Annotated[str, AfterValidator(partial(known_name, "order"))]
 NEAR_CENTRES = 8  # K_c
 
 
@@ -51,27 +55,67 @@ def priority_groups(priority: Tensor) -> Tensor:
 
 def two_orders(order: Order, centres: Tensor, priority: Tensor | None, training: bool) -> Tensor:
     """The patches of the forward and of the backward pass: (batch, 2, patches) indices."""
-    if order in ("paos", "hilbert"):
-        keys = torch.stack((ops.hilbert_keys(centres), ops.hilbert_keys(centres, True)), 1)
-        if order == "paos":
-            assert priority is not None
-            groups = priority_groups(priority)
-            keys = keys + (torch.stack((groups, 2 - groups), 1) << 32)
-        return keys.argsort(stable=True)
-    if order == "bidirectional":
-        key = ops.hilbert_keys(centres)
-    elif order == "spectral":
-        key = _fiedler_vector(centres)
-    elif order == "priority":
-        assert priority is not None
-        key = priority
-    elif training:
-        key = torch.rand_like(centres[..., 0])
-    else:  # one fixed shuffle, so that a cloud's result repeats
-        key = torch.rand(centres.shape[1], generator=torch.Generator().manual_seed(0))
-        key = key.to(centres.device).expand(len(centres), -1)
-    forward = key.argsort(stable=True)
-    return torch.stack((forward, forward.flip(1)), 1)
+    entry = registered("order", order)
+    if priority is None and "priority" in entry.parameters:
+        raise PcmError(f"The order '{order}' asks for `priority`, which needs model.lmga=true.")
+    found = entry(centres, priority=priority, training=training)
+    if entry.digest and type(centres) is Tensor:  # a user's order, and not merely traced
+        _require_permutations(order, found, centres)
+    return found if found.ndim == 3 else torch.stack((found, found.flip(1)), 1)
+
+
+def _require_permutations(order: str, found: Tensor, centres: Tensor) -> None:
+    batch, n, _ = centres.shape
+    if not (
+        isinstance(found, Tensor)
+        and found.dtype == torch.int64
+        and found.shape in ((batch, n), (batch, 2, n))
+        and (found.sort().values == torch.arange(n, device=found.device)).all()
+    ):
+        raise PcmError(
+            f"The order '{order}' must give each of {n} indices once for each cloud, as an "
+            f"argsort does: int64, of shape ({batch}, {n}) or ({batch}, 2, {n})."
+        )
+
+
+def _two_curves(centres: Tensor) -> Tensor:
+    return torch.stack((ops.hilbert_keys(centres), ops.hilbert_keys(centres, True)), 1)
+
+
+@register("order", "paos")
+def _paos(centres: Tensor, priority: Tensor) -> Tensor:
+    groups = priority_groups(priority)
+    keys = _two_curves(centres) + (torch.stack((groups, 2 - groups), 1) << 32)
+    return keys.argsort(stable=True)
+
+
+@register("order", "hilbert")
+def _hilbert(centres: Tensor) -> Tensor:
+    return _two_curves(centres).argsort(stable=True)
+
+
+@register("order", "bidirectional")
+def _bidirectional(centres: Tensor) -> Tensor:
+    return ops.hilbert_keys(centres).argsort(stable=True)
+
+
+@register("order", "spectral")
+def _spectral(centres: Tensor) -> Tensor:
+    return _fiedler_vector(centres).argsort(stable=True)
+
+
+@register("order", "priority")
+def _by_priority(centres: Tensor, priority: Tensor) -> Tensor:
+    return priority.argsort(stable=True)
+
+
+@register("order", "random")
+def _random(centres: Tensor, training: bool) -> Tensor:
+    if training:
+        return torch.rand_like(centres[..., 0]).argsort(stable=True)
+    # One fixed shuffle, so that a cloud's result repeats.
+    key = torch.rand(centres.shape[1], generator=torch.Generator().manual_seed(0))
+    return key.to(centres.device).expand(len(centres), -1).argsort(stable=True)
 
 
 def _fiedler_vector(centres: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """The Transformer of Point-MAE (Pang et al., 2022), on the same patch tokens as PointMamba.
 
-This is its classifier, trained from scratch; its masked pre-training is not included.
+Its masked pre-training is in `point_mae_pretraining.py`.
 """
 
 from typing import Literal, Self
@@ -27,6 +27,7 @@ class PointMaeSettings(Architecture):
     drop_path: Rate = 0.1  # in the last block; it rises from 0
     head: list[Size] = Field([256, 256], max_length=8)
     head_bias: bool = True
+    decoder_depth: Depth = 4  # in pre-training
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -56,12 +57,11 @@ class TransformerBlock(nn.Module):
 
 
 class TransformerStack(nn.Module):
-    def __init__(self, settings: PointMaeSettings) -> None:
+    def __init__(self, settings: PointMaeSettings, depth: int) -> None:
         super().__init__()
-        rise = settings.drop_path / max(settings.depth - 1, 1)
+        rise = settings.drop_path / max(depth - 1, 1)
         self.layers = nn.ModuleList(
-            TransformerBlock(settings.width, settings.heads, rise * layer)
-            for layer in range(settings.depth)
+            TransformerBlock(settings.width, settings.heads, rise * layer) for layer in range(depth)
         )
         self.norm = nn.LayerNorm(settings.width)
 
@@ -79,7 +79,7 @@ class PointMae(Backbone):
         self.position = gelu_mlp(3, 128, settings.width)
         self.class_token = nn.Parameter(torch.randn(settings.width) * 0.02)
         self.class_position = nn.Parameter(torch.randn(settings.width) * 0.02)
-        self.blocks = TransformerStack(settings)
+        self.blocks = TransformerStack(settings, settings.depth)
 
     def forward(self, points: Tensor) -> Tensor:
         centres, offsets = cut_patches(points, self.settings.patches, self.settings.patch_size)
@@ -88,6 +88,11 @@ class PointMae(Backbone):
             _led_by(self.class_position, self.position(centres)),
         )
         return torch.cat((x[:, 0], max_over_rows(x[:, 1:])), 1)
+
+    def patch_features(self, points: Tensor) -> Tensor:
+        """(batch, patches, width), without the class token, which pre-training does not have."""
+        centres, offsets = cut_patches(points, self.settings.patches, self.settings.patch_size)
+        return self.blocks(self.encoder.tokens(offsets), self.position(centres))
 
 
 def _led_by(first: Tensor, tokens: Tensor) -> Tensor:

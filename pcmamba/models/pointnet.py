@@ -3,12 +3,13 @@
 from typing import Literal
 
 import torch
-from pydantic import NonNegativeFloat
+from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 
 from pcmamba.models.base import Architecture, Backbone, Rate, Size
 from pcmamba.models.fusable import Linear
 from pcmamba.models.layers import Dense, dense_stack
+from pcmamba.models.part_head import PointSegmenter
 
 
 class PointNetSettings(Architecture):
@@ -18,9 +19,14 @@ class PointNetSettings(Architecture):
     orthogonality: NonNegativeFloat = 0.001  # the weight of equation 2 in the loss
     head_bias: bool = True
     dropout: Rate = 0.3
+    part_widths: list[Size] = Field([512, 256, 128], min_length=1, max_length=8)
 
     def backbone(self) -> "PointNet":
         return PointNet(self)
+
+    def segmenter(self, categories: int, parts: int) -> nn.Module:
+        sizes = self.width, self.pooled, self.part_widths
+        return PointSegmenter(PointNet(self), *sizes, self.dropout, categories, parts)
 
 
 class Summary(nn.Module):
@@ -61,10 +67,15 @@ class PointNet(Backbone):
         self.summary = Summary(settings.width, settings)
 
     def forward(self, points: Tensor) -> Tensor:
+        return self.describe(points)[1]
+
+    def describe(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """Each point's aligned features, and the cloud's."""
         x = self.lift(points @ self.align_points(points))
         matrix = self.align_features(x)
         self.penalty = self.orthogonality * _departure(matrix) if self.training else None
-        return self.summary(x @ matrix)
+        aligned = x @ matrix
+        return aligned, self.summary(aligned)
 
 
 def _departure(matrix: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import product
 
 import torch
@@ -9,17 +10,32 @@ import torch.nn.functional as F
 from torch import nn
 
 from pcmamba.errors import UsageError
-from pcmamba.models.base import Architecture, PointClassifier
+from pcmamba.models.base import Architecture
 from pcmamba.models.mlgtm import MlgtmSettings
-from pcmamba.profiling.meters import count_macs, layers_of, measure_peaks, measure_seconds
+from pcmamba.profiling.meters import (
+    count_macs,
+    count_written_macs,
+    forward,
+    layers_of,
+    measure_peaks,
+    measure_seconds,
+)
 from pcmamba.progress import log, track
 from pcmamba.records import Record
 
 CLASSES = 15  # ScanObjectNN's, as in MANBO's Table 1
+PART_CATEGORIES, PARTS = 16, 50  # ShapeNetPart's
 POINTS_PER_TOKEN = 16
 USUAL_POINTS = 1024  # the cloud that MLGTM's scales are set for
 FEWEST_TOKENS, MOST_TOKENS = 2, 16_384
 REPEAT_SECONDS = 1.0  # passes repeat until they have taken this long
+
+
+@dataclass(frozen=True)
+class Subject:
+    settings: Architecture
+    classes: int
+    parts: int = 0  # for a segmenter
 
 
 class Cost(Record):
@@ -30,6 +46,7 @@ class Cost(Record):
     batch_size: int
     parameters: int
     macs: int  # for one cloud: every matrix product and convolution
+    written_macs: int  # the same with every layer as its paper writes it, without our shortcuts
     scan_macs: int  # for one cloud, beside `macs`
     seconds: float  # for one batch, in float32: the fastest of the passes
     clouds_per_second: float
@@ -37,14 +54,14 @@ class Cost(Record):
 
 
 def measure_costs(
-    models: dict[str, Architecture], sizes: list[int], batch_size: int, device: torch.device
+    models: dict[str, Subject], sizes: list[int], batch_size: int, device: torch.device
 ) -> list[Cost]:
     threads = f" (threads: {torch.get_num_threads()})" if device.type == "cpu" else ""
     log.info(f"Profiling on {device}{threads}, in float32, at batch size {batch_size}.")
     rows: list[Cost] = []
     for name, size in track(product(models, sizes), "Profiling", len(models) * len(sizes)):
         try:
-            rows += _costs(name, sized(models[name], size), size, batch_size, device)
+            rows += _costs(name, models[name], size, batch_size, device)
         except torch.OutOfMemoryError:
             log.warning(f"{name} at {size} tokens does not fit. Try a smaller --batch-size.")
     if not rows:
@@ -80,14 +97,22 @@ def sized(settings: Architecture, tokens: int) -> Architecture:
 
 
 def _costs(
-    name: str, settings: Architecture, tokens: int, batch_size: int, device: torch.device
+    name: str, subject: Subject, tokens: int, batch_size: int, device: torch.device
 ) -> list[Cost]:
-    network = PointClassifier(settings, CLASSES).eval().requires_grad_(False)
+    settings, classes = sized(subject.settings, tokens), subject.classes
+    network = (
+        settings.segmenter(classes, subject.parts)
+        if subject.parts
+        else settings.classifier(classes)
+    )
+    if network is None:
+        raise UsageError(f"{name} cannot label parts. Leave out --task.")
+    network.eval().requires_grad_(False)
     points = tokens * POINTS_PER_TOKEN
-    counts = count_macs(network, points)
+    counts, written = count_macs(network, points), count_written_macs(network, points)
     sphere = torch.randn(batch_size, points, 3, generator=torch.Generator().manual_seed(0))
     network, clouds = network.to(device), F.normalize(sphere, dim=2).to(device)
-    network(clouds[:, :POINTS_PER_TOKEN])  # libraries take their lasting workspaces at first use
+    forward(network, clouds[:1])  # libraries take their lasting workspaces at first use
     peaks = measure_peaks(network, clouds)  # also the warm-up at this size
     passes: list[dict[str, float]] = []
     while sum(each["total"] for each in passes) < REPEAT_SECONDS:
@@ -103,6 +128,7 @@ def _costs(
             batch_size=batch_size,
             parameters=sum(parameter.numel() for parameter in layers[part].parameters()),
             macs=macs,
+            written_macs=written[part],
             scan_macs=scan_macs,
             seconds=seconds[part],
             clouds_per_second=batch_size / seconds[part],

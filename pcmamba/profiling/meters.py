@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from math import prod
 from typing import Any
 
@@ -15,21 +15,21 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from pcmamba import ops
-from pcmamba.models.base import PointClassifier
 
 # The backbone's attribute for each part. The papers call the blocks alone the backbone.
 LAYERS = {"encoder": "encoder", "lmga": "lmga", "backbone": "blocks"}
 SCAN_STEPS = 3  # for each element of the state: decay it, add the input, read it out
 
 
-def layers_of(network: PointClassifier) -> dict[str, nn.Module]:
+def layers_of(network: nn.Module) -> dict[str, nn.Module]:
     """The parts that this network has, besides `grouping`, which is all before the encoder."""
-    found = {part: getattr(network.backbone, name, None) for part, name in LAYERS.items()}
+    backbone = getattr(network, "backbone", None)
+    found = {part: getattr(backbone, name, None) for part, name in LAYERS.items()}
     return {part: layer for part, layer in found.items() if layer is not None}
 
 
 def _spans(
-    network: PointClassifier, points: Tensor, read: Callable[[], Any]
+    network: nn.Module, points: Tensor, read: Callable[[], Any]
 ) -> dict[str, tuple[Any, Any]]:
     """Run the network once; for each part, what `read` gave as it began and as it ended."""
     layers = layers_of(network)
@@ -42,15 +42,15 @@ def _spans(
         for layer in readings:
             hooks.enter_context(layer.register_forward_pre_hook(note))
             hooks.enter_context(layer.register_forward_hook(note))
-        network(points)
+        forward(network, points)
     spans = {"total": readings[network]}
-    if "encoder" in layers:
+    if "encoder" in layers and readings[layers["encoder"]]:
         spans["grouping"] = [readings[network][0], readings[layers["encoder"]][0]]
     spans |= {part: readings[layer] for part, layer in layers.items()}
-    return {part: (start, end) for part, (start, end) in spans.items()}
+    return {part: (marks[0], marks[-1]) for part, marks in spans.items() if marks}
 
 
-def count_macs(network: PointClassifier, points: int) -> dict[str, tuple[int, int]]:
+def count_macs(network: nn.Module, points: int) -> dict[str, tuple[int, int]]:
     """For one cloud: the multiply-accumulates of all products and convolutions, and of the scans.
 
     The pass is traced on the CPU without computing, and each of our operations is one step of
@@ -61,23 +61,44 @@ def count_macs(network: PointClassifier, points: int) -> dict[str, tuple[int, in
         scan: lambda x, dt, A, *_, **__: 2 * SCAN_STEPS * prod(x) * A[1],
         conv: lambda x, weight, *_, **__: 2 * prod(x) * weight[1],
     }
-    counter = FlopCounterMode(display=False, custom_mapping=flops)
 
-    def read() -> tuple[int, int]:
-        scanned = counter.flop_counts["Global"][scan]
-        return (counter.get_total_flops() - scanned) // 2, scanned // 2
+    def count(backend: str, mode: AbstractContextManager[Any]) -> dict[str, tuple[int, int]]:
+        counter = FlopCounterMode(display=False, custom_mapping=flops)
 
-    with (
-        ops.use_backend("numba"),
-        sdpa_kernel(SDPBackend.MATH),  # the counter misses the CPU's fused attention
-        FakeTensorMode(allow_non_fake_inputs=True),
-        counter,
-    ):
-        spans = _spans(network, torch.empty(1, points, 3), read)
-    return {part: (end[0] - start[0], end[1] - start[1]) for part, (start, end) in spans.items()}
+        def read() -> tuple[int, int]:
+            scanned = counter.flop_counts["Global"][scan]
+            return (counter.get_total_flops() - scanned) // 2, scanned // 2
+
+        # The counter misses the CPU's fused attention.
+        with ops.use_backend(backend), sdpa_kernel(SDPBackend.MATH), mode, counter:
+            spans = _spans(network, torch.rand(1, points, 3), read)
+        return {part: (b[0] - a[0], b[1] - a[1]) for part, (a, b) in spans.items()}
+
+    try:
+        return count("numba", FakeTensorMode(allow_non_fake_inputs=True))
+    except (RuntimeError, TypeError):  # a user's code that looks at the values cannot be traced
+        return count("reference", nullcontext())
 
 
-def measure_seconds(network: PointClassifier, points: Tensor) -> dict[str, float]:
+def count_written_macs(network: nn.Module, points: int) -> dict[str, int]:
+    """With every layer applied as its paper writes it, which is how papers count.
+
+    A layer with a hook is never fused with another, nor moved from the edges to the points.
+    """
+    with ExitStack() as hooks:
+        for layer in network.modules():
+            hooks.enter_context(layer.register_forward_hook(lambda *_: None))
+        return {part: macs for part, (macs, _) in count_macs(network, points).items()}
+
+
+def forward(network: nn.Module, points: Tensor) -> Tensor:
+    """A segmenter is told that every cloud is of its first category."""
+    if hasattr(network, "part_output"):
+        return network(points, points.new_zeros(len(points), dtype=torch.int64))
+    return network(points)
+
+
+def measure_seconds(network: nn.Module, points: Tensor) -> dict[str, float]:
     def read() -> float:
         if points.device.type != "cpu":
             torch.accelerator.synchronize(points.device)
@@ -86,7 +107,7 @@ def measure_seconds(network: PointClassifier, points: Tensor) -> dict[str, float
     return {part: end - start for part, (start, end) in _spans(network, points, read).items()}
 
 
-def measure_peaks(network: PointClassifier, points: Tensor) -> dict[str, int]:
+def measure_peaks(network: nn.Module, points: Tensor) -> dict[str, int]:
     """The most bytes that each part holds beyond its weights and input."""
     return peaks_within(lambda read: _spans(network, points, read), points.device)
 

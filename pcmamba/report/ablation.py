@@ -1,20 +1,21 @@
 """What `ablate` shows: the table, in the terminal and as Markdown and CSV, and its plot."""
 
-import csv
-import io
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pcmamba.ablation.results import Ablation, VariantScore
+import numpy as np
+
+from pcmamba.ablation.results import Ablation, Comparison, VariantScore
 from pcmamba.ablation.study import StudySummary
 from pcmamba.progress import duration
 from pcmamba.report import console
 from pcmamba.report.analyses import draw_analyses
+from pcmamba.report.folders import as_csv, write_json
+from pcmamba.report.latex import latex_table
 from pcmamba.report.lettering import plain_lettering
 from pcmamba.report.plots import panels, save_figure
-from pcmamba.report.spreadsheet import as_text
 from pcmamba.storage import write_text
 
 Table = tuple[list[str], list[list[str]]]
@@ -22,7 +23,10 @@ METRICS = {
     "overall_accuracy": ("accuracy", "class mean"),
     "instance_miou": ("instance mIoU", "class mIoU"),
 }
-TEXT_COLUMNS = ("variant", "runs", "error")
+SHORT_METRICS = {
+    "overall_accuracy": ("OA", "mAcc"),
+    "instance_miou": ("instance mIoU", "class mIoU"),
+}
 MEASURES = {
     "silhouette": "silhouette ↑",
     "davies_bouldin": "Davies-Bouldin ↓",
@@ -61,8 +65,66 @@ def write_report(result: Ablation) -> list[Path]:
     folder = Path(result.folder)
     write_text(markdown := folder / "results.md", _markdown(result))
     write_text(sheet := folder / "results.csv", _csv(result), "utf-8-sig")  # the mark is for Excel
+    write_text(latex := folder / "results.tex", _latex([result]))
     plot = _draw_scores(result, folder / "results.png")
-    return [folder / "results.json", markdown, sheet, plot, *draw_analyses(folder)]
+    return [folder / "results.json", markdown, sheet, latex, plot, *draw_analyses(folder)]
+
+
+def write_comparison(comparison: Comparison) -> list[Path]:
+    assert comparison.folder is not None
+    folder, table = Path(comparison.folder), joint_table(comparison.results)
+    write_text(markdown := folder / "results.md", _markdown_table(*table) + "\n")
+    write_text(latex := folder / "results.tex", _latex(comparison.results))
+    return [
+        write_json(folder / "results.json", comparison.model_dump(mode="json")),
+        markdown,
+        latex,
+    ]
+
+
+def joint_table(results: Sequence[Ablation]) -> Table:
+    """As papers print it: a row for each variant, its scores on each set, then its size."""
+    by_name = [{row.variant: row for row in result.rows} for result in results]
+    firsts = {
+        name: next(rows[name] for rows in by_name if name in rows)
+        for each in by_name
+        for name in each
+    }
+    columns = {"variant": list(firsts)}
+    for place, (result, rows) in enumerate(zip(results, by_name)):
+        label = f"{result.data} " if len(results) > 1 else ""
+        if any(earlier.data == result.data for earlier in results[:place]):
+            label += f"({place + 1}) "
+        own, (overall, by_class) = [rows.get(name) for name in firsts], SHORT_METRICS[result.metric]
+        columns[f"{label}{overall} (%)"] = [_score(row) if row else "" for row in own]
+        columns[f"{label}{by_class} (%)"] = [_class_score(row) if row else "" for row in own]
+    return _filled(columns | _sizes(list(firsts.values())))
+
+
+def _latex(results: Sequence[Ablation]) -> str:
+    sizes = " Sizes are those on the first set." if len(results) > 1 else ""
+    caption = f"{'; '.join(map(_title, results))}. Mean ± standard deviation.{sizes}"
+    return latex_table(*joint_table(results), caption)
+
+
+def _sizes(rows: Sequence[VariantScore]) -> dict[str, list[str]]:
+    def figure(count: int | None, unit: float) -> str:
+        return (
+            ""
+            if count is None
+            else np.format_float_positional(count / unit, 3, fractional=False, trim="-")
+        )
+
+    return {
+        "parameters (M)": [figure(row.parameters, 1e6) for row in rows],
+        "GMAC": [figure(row.macs, 1e9) for row in rows],
+    }
+
+
+def _filled(columns: dict[str, list[str]]) -> Table:
+    """Without the empty columns."""
+    filled = {title: cells for title, cells in columns.items() if any(cells)}
+    return list(filled), [[cell or "-" for cell in row] for row in zip(*filled.values())]
 
 
 def _title(result: Ablation) -> str:
@@ -98,6 +160,11 @@ def _score(row: VariantScore) -> str:
     return _per_cent(row.mean) + spread + failure
 
 
+def _class_score(row: VariantScore) -> str:
+    spread = f" ± {_per_cent(row.class_std)}" if len(row.scores) > 1 else ""
+    return "" if row.class_mean is None else _per_cent(row.class_mean) + spread
+
+
 def _tables(result: Ablation) -> list[Table]:
     rows, (metric, class_metric) = result.rows, METRICS[result.metric]
     columns = {
@@ -110,10 +177,10 @@ def _tables(result: Ablation) -> list[Table]:
             title: [f"{row.measures[key]:.3f}" if row.measures else "" for row in rows]
             for key, title in MEASURES.items()
         },
+        **_sizes(rows),
         "training": [duration(row.seconds) if row.seconds else "" for row in rows],
     }
-    filled = {title: cells for title, cells in columns.items() if any(cells)}
-    tables = [(list(filled), [[cell or "-" for cell in row] for row in zip(*filled.values())])]
+    tables = [_filled(columns)]
     if result.findings:
         found = [
             [each.name, f"{each.value:.3g}", "-" if each.paper is None else f"{each.paper:g}"]
@@ -124,12 +191,14 @@ def _tables(result: Ablation) -> list[Table]:
 
 
 def _markdown(result: Ablation) -> str:
-    blocks = [f"# {_title(result)}"]
-    for columns, rows in _tables(result):
-        lines = [columns, ["---", *["--:"] * (len(columns) - 1)], *rows]
-        escaped = ([re.sub(r"([|<\[])", r"\\\1", cell) for cell in line] for line in lines)
-        blocks.append("\n".join(f"| {' | '.join(line)} |" for line in escaped))
-    return "\n\n".join([*blocks, *_notes(result)]) + "\n"
+    tables = [_markdown_table(*table) for table in _tables(result)]
+    return "\n\n".join([f"# {_title(result)}", *tables, *_notes(result)]) + "\n"
+
+
+def _markdown_table(columns: list[str], rows: list[list[str]]) -> str:
+    lines = [columns, ["---", *["--:"] * (len(columns) - 1)], *rows]
+    escaped = ([re.sub(r"([|<\[])", r"\\\1", cell) for cell in line] for line in lines)
+    return "\n".join(f"| {' | '.join(line)} |" for line in escaped)
 
 
 def _csv(result: Ablation) -> str:
@@ -139,13 +208,7 @@ def _csv(result: Ablation) -> str:
         | {"scores": " ".join(map(str, row.scores)), "runs": "; ".join(row.runs), **row.measures}
         for row in result.rows
     ]
-    table = csv.DictWriter(text := io.StringIO(), [*{key: 0 for row in rows for key in row}])
-    table.writeheader()
-    table.writerows(
-        {key: as_text(cell) if key in TEXT_COLUMNS else cell for key, cell in row.items()}
-        for row in rows
-    )
-    return text.getvalue()
+    return as_csv(rows)
 
 
 @plain_lettering()

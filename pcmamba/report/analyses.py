@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib.patches import Patch
 
 from pcmamba.report.lettering import plain_lettering
-from pcmamba.report.plots import panels, save_figure
-from pcmamba.report.render import PALETTE, render
+from pcmamba.report.plots import draw_cloud, panels, save_figure
+from pcmamba.report.render import PALETTE
 
 Arrays = Mapping[str, np.ndarray]
-GROUPS = {"low": (62, 120, 190), "middle": (200, 200, 195), "high": (215, 70, 60)}
+GROUPS = {"low": (62, 120, 190), "middle": (165, 165, 160), "high": (215, 70, 60)}
 COLUMNS = 4
 MARKERS = "o^sDvP"
 NAMED_CLASSES = 48
@@ -58,7 +58,7 @@ def _draw_groups(arrays: Arrays, path: Path) -> Path:
     figure, axes = panels(-(-len(clouds) // COLUMNS), COLUMNS, 2.6, 2.9)
     shapes = zip(clouds, arrays["centres"], arrays["groups"][arrays["shown"]], arrays["names"])
     for axis, (cloud, centres, groups, name) in zip(axes.flat, shapes):
-        axis.imshow(render(cloud, colours[groups[KDTree(centres).query(cloud)[1]]]))
+        draw_cloud(axis, cloud, colours[groups[KDTree(centres).query(cloud)[1]]])
         axis.set_title(name, parse_math=False)
     for axis in axes.flat:
         axis.set_axis_off()
@@ -85,7 +85,7 @@ def _draw_embeddings(arrays: Arrays, path: Path) -> Path:
             for place, label in enumerate(present)
         ]
         axis.set_title(name, parse_math=False)
-        axis.set(xticks=[], yticks=[])
+        axis.set(xticks=[], yticks=[], xlabel="t-SNE 1", ylabel="t-SNE 2")
     if len(present) <= NAMED_CLASSES:
         names, columns = list(classes[present]), 3 * len(variants) - 1
         figure.legend(

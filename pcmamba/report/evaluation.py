@@ -5,12 +5,14 @@ from pathlib import Path
 from pcmamba.evaluation.classes import Evaluation
 from pcmamba.evaluation.intervals import Interval
 from pcmamba.evaluation.parts import PartEvaluation
+from pcmamba.evaluation.probes import ProbeEvaluation
 from pcmamba.evaluation.setup import Scored, Setup
 from pcmamba.report import console
 from pcmamba.report.console import percent
 from pcmamba.report.evaluation_pictures import draw_confusion, draw_parts, draw_predictions
-from pcmamba.report.folders import new_folder, write_json
+from pcmamba.report.folders import as_csv, new_folder, write_json
 from pcmamba.runs import run_of
+from pcmamba.storage import write_text
 
 MOST_CLASSES_PRINTED = 8  # a larger confusion matrix is only drawn
 FEW_STATUES = 8  # resampling fewer says little about how statues differ
@@ -32,10 +34,15 @@ def heading(source: str, result: Scored) -> str:
     )
 
 
-def write_evaluation(setup: Setup, result: Evaluation | PartEvaluation) -> list[Path]:
+def write_evaluation(
+    setup: Setup, result: Evaluation | PartEvaluation | ProbeEvaluation
+) -> list[Path]:
     folder, document = results_folder(setup.source, result), result.model_dump(mode="json")
     points = setup.subset.prepared.points
     written = [write_json(folder / "eval.json", document)]
+    if isinstance(result, ProbeEvaluation):
+        return written
+    written.append(_write_predictions(result, folder / "predictions.csv"))
     if isinstance(result, PartEvaluation):
         return written + draw_parts(result, points, folder)
     if result.voted:  # under a name of its own too, which a plain evaluation leaves alone
@@ -43,9 +50,23 @@ def write_evaluation(setup: Setup, result: Evaluation | PartEvaluation) -> list[
     return [*written, draw_confusion(result, folder), draw_predictions(result, points, folder)]
 
 
-def show_evaluation(source: str, result: Evaluation | PartEvaluation, as_json: bool) -> None:
+def _write_predictions(result: Evaluation | PartEvaluation, path: Path) -> Path:
+    if isinstance(result, Evaluation):
+        rows = [each.model_dump() for each in result.predictions]
+    else:
+        rows = [each.model_dump(exclude={"truth", "predicted"}) for each in result.shapes]
+    write_text(path, as_csv(rows), "utf-8-sig")  # the mark is for Excel
+    return path
+
+
+def show_evaluation(
+    source: str, result: Evaluation | PartEvaluation | ProbeEvaluation, as_json: bool
+) -> None:
     if as_json:
         console.print_json(result.model_dump(mode="json"))
+        return
+    if isinstance(result, ProbeEvaluation):
+        _print_probes(source, result)
         return
     if isinstance(result, Evaluation):
         _print_classes(result)
@@ -57,6 +78,23 @@ def show_evaluation(source: str, result: Evaluation | PartEvaluation, as_json: b
 
 def _between(interval: Interval | None) -> str:
     return f"{100 * interval[0]:.1f} to {percent(interval[1])}" if interval else "-"
+
+
+def _print_probes(source: str, result: ProbeEvaluation) -> None:
+    probes = {"linear": result.linear, "nearest neighbours": result.nearest_neighbours}
+    console.out.print(heading(source, result), soft_wrap=True)
+    console.print_table(
+        ["probe", "overall accuracy", "95 % interval", "mean class accuracy"],
+        [
+            (
+                name,
+                percent(s.overall_accuracy),
+                _between(s.intervals["overall_accuracy"]),
+                percent(s.mean_class_accuracy),
+            )
+            for name, s in probes.items()
+        ],
+    )
 
 
 def _print_scores(source: str, result: Evaluation | PartEvaluation) -> None:

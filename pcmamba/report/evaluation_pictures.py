@@ -13,12 +13,13 @@ from matplotlib.figure import Figure
 from pcmamba.evaluation.classes import Evaluation
 from pcmamba.evaluation.parts import PartEvaluation
 from pcmamba.report.lettering import plain_lettering, shortened
-from pcmamba.report.plots import panels, save_figure
-from pcmamba.report.render import colours_of, render
+from pcmamba.report.plots import draw_cloud, panels, save_figure
+from pcmamba.report.render import colours_of
 from pcmamba.scans.write import write_ply
 
 T = TypeVar("T")
 COLUMNS = 6
+MOST_DOTS = 2048
 RIGHT_SHOWN, WRONG_SHOWN, SEGMENTED_SHOWN = 18, 6, 18
 MOST_COUNTED_CLASSES = 60  # beyond this the cells are too small for figures
 GREEN, RED = "#1a6b35", "#b3261e"
@@ -52,7 +53,7 @@ def draw_predictions(result: Evaluation, points: np.ndarray, folder: Path) -> Pa
     shown = _in_turn(right)[: RIGHT_SHOWN + WRONG_SHOWN - len(wrong)] + wrong
     figure, axes = _sheet(len(shown), height=2.8)
     for axis, each in zip(axes, shown):
-        axis.imshow(render(points[each.row]))
+        draw_cloud(axis, points[each.row, :MOST_DOTS])
         axis.set_title(
             f"true: {shortened(each.label, 18)}\n"
             f"predicted: {shortened(each.predicted, 14)}, {each.confidence:.0%}",
@@ -77,7 +78,7 @@ def draw_parts(result: PartEvaluation, points: np.ndarray, folder: Path) -> list
             "predicted": (each.predicted, f"predicted, IoU {each.iou:.0%}"),
         }
         for axis, (side, (parts, title)) in zip(axes[2 * place :], sides.items()):
-            axis.imshow(render(cloud, colours_of(parts)))
+            draw_cloud(axis, cloud, colours_of(parts))
             axis.set_title(title, fontsize=9)
             write_ply(shapes / f"{stem}-{side}.ply", cloud, None, colours_of(parts), parts)
         _caption(axes[2 * place], each.id)

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from pcmamba.profiling.costs import CLASSES, POINTS_PER_TOKEN, Cost
+from pcmamba.profiling.costs import POINTS_PER_TOKEN, Cost
 from pcmamba.report import console
 from pcmamba.report.folders import new_folder, write_json
+from pcmamba.report.lettering import plain_lettering
 from pcmamba.report.plots import panels, save_figure
 
 PLOTTED = {
@@ -30,9 +31,10 @@ def show_profile(rows: list[Cost], as_json: bool) -> None:
     for model, own in _by_model(rows).items():
         _print_table(model, own)
     console.notice(
-        f"A cloud has {POINTS_PER_TOKEN} points a token, and the head {CLASSES} classes. GMAC "
-        "counts one cloud's matrix products and convolutions, with the scans beside it. Time "
-        "and memory are measured for one batch; memory leaves out the weights."
+        f"A cloud has {POINTS_PER_TOKEN} points a token. GMAC counts one cloud's matrix "
+        "products and convolutions as we compute them, and `as written` without our exact "
+        "shortcuts, as papers count; the scans stand apart. Time and memory are measured for "
+        "one batch; memory leaves out the weights."
     )
 
 
@@ -45,13 +47,14 @@ def _by_model(rows: list[Cost]) -> dict[str, list[Cost]]:
 
 def _print_table(model: str, rows: list[Cost]) -> None:
     console.print_table(
-        ["tokens", "part", "weights", "GMAC", "scan", "ms", "clouds/s", "peak MB"],
+        ["tokens", "part", "weights", "GMAC", "as written", "scan", "ms", "clouds/s", "peak MB"],
         [
             (
                 row.tokens if row.part == "total" else "",
                 row.part,
                 f"{row.parameters / 1e6:.2f} M",
                 f"{row.macs / 1e9:.3f}",
+                f"{row.written_macs / 1e9:.3f}",
                 f"{row.scan_macs / 1e9:.3f}" if row.scan_macs else "-",
                 f"{row.seconds * 1e3:.1f}",
                 f"{row.clouds_per_second:.{2 if row.clouds_per_second < 100 else 0}f}",
@@ -64,6 +67,7 @@ def _print_table(model: str, rows: list[Cost]) -> None:
     )
 
 
+@plain_lettering()
 def _draw(models: dict[str, list[Cost]], folder: Path) -> Path:
     figure, (axes,) = panels(1, len(PLOTTED), height=4.2)
     sizes = sorted({row.tokens for rows in models.values() for row in rows})

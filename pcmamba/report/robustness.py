@@ -57,10 +57,14 @@ def _draw(results: list[Robustness], folder: Path) -> Path:
     for axis, (corruption, meaning) in zip(axes, MEANINGS.items()):
         curves = [_curve(result, corruption) for result in results]
         lines = [axis.plot(curve.keys(), curve.values(), marker="o")[0] for curve in curves]
-        axis.set(xlabel=meaning, ylim=(0, 1.02), xticks=sorted(set().union(*curves)))
+        axis.set(
+            xlabel=meaning,
+            ylabel="overall accuracy",
+            ylim=(0, 1.02),
+            xticks=sorted(set().union(*curves)),
+        )
         axis.yaxis.set_major_formatter(PercentFormatter(1))
         axis.grid(alpha=0.3)
-    axes[0].set_ylabel("overall accuracy")
     names = [shortened(result.run, 40) for result in results]
     figure.legend(lines, names, loc="outside upper center", ncols=4, frameon=False)
     return save_figure(figure, folder / "robustness.png")

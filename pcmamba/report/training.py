@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import yaml
 from matplotlib.ticker import MaxNLocator
 
 from pcmamba import ops
@@ -14,17 +15,23 @@ from pcmamba.isolation import seed_torch
 from pcmamba.models.calibration import Calibration
 from pcmamba.models.file import load_model
 from pcmamba.report import console
-from pcmamba.report.plots import panels, save_figure
-from pcmamba.report.render import render
+from pcmamba.report.plots import draw_cloud, panels, save_figure
 from pcmamba.runs import Run
 from pcmamba.training.trainer import Trained
 
+AXES = {"lr": "learning rate", "gradient_norm": "gradient norm"}
 SHAPES_SHOWN = 5
-GREY, ORANGE = (170, 175, 185), (235, 130, 50)
+GREY, ORANGE = (130, 138, 152), (235, 130, 50)
 
 
 def show_trained(trained: Trained, as_json: bool) -> None:
-    if as_json:
+    if trained.resolved and as_json:
+        console.print_json(trained.resolved)
+    elif trained.resolved:
+        console.out.file.write(
+            yaml.safe_dump(trained.resolved, sort_keys=False, default_flow_style=None)
+        )
+    elif as_json:
         console.print_json(trained.model_dump(mode="json"))
     elif trained.episodes:
         rows = [
@@ -37,7 +44,7 @@ def show_trained(trained: Trained, as_json: bool) -> None:
         ]
         console.print_table(["task", f"{trained.metrics['folds']} folds", "accuracy"], rows)
     else:
-        kept = [(name.replace("_", " "), _figure(name, v)) for name, v in trained.metrics.items()]
+        kept = [(name.replace("_", " "), figure_of(name, v)) for name, v in trained.metrics.items()]
         console.print_table(["kept model", ""], kept)
     if trained.calibration:
         console.notice(_about_verdicts(trained.calibration))
@@ -55,25 +62,28 @@ def _about_verdicts(calibration: Calibration) -> str:
     )
 
 
-def _figure(name: str, value: float) -> str:
+def figure_of(name: str, value: float) -> str:
     return f"{value:.4g}" if "loss" in name or "epoch" in name else console.percent(value)
 
 
 def draw_curves(run: Run) -> Path:
     history = run.history
-    names = [name for name in history[0] if name != "epoch"]
+    names = [name for name in history[-1] if name != "epoch"]
     epochs, marker = [row["epoch"] for row in history], "." if len(history) < 40 else None
-    losses = [name for name in names if "loss" in name]
-    groups = [group for group in (losses, [n for n in names if n not in losses]) if group]
-    figure, axes = panels(1, len(groups), width=5.5)
-    for axis, group in zip(axes[0], groups):
+    groups: dict[str, list[str]] = {"loss": [], "score": []}
+    for name in names:
+        groups.setdefault(AXES.get(name, "loss" if "loss" in name else "score"), []).append(name)
+    groups = {meaning: group for meaning, group in groups.items() if group}
+    figure, axes = panels(1, len(groups), width=4)
+    for axis, (meaning, group) in zip(axes[0], groups.items()):
         for name in group:
             values = [row.get(name, math.nan) for row in history]
             axis.plot(epochs, values, marker=marker, label=name.replace("_", " "))
-        axis.set_xlabel("epoch")
+        axis.set(xlabel="epoch", ylabel=meaning)
         axis.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         axis.grid(alpha=0.3)
-        axis.legend()
+        if meaning not in AXES.values():
+            axis.legend()
     if history[0]["loss"] > 5 * history[-1]["loss"]:
         axes[0, 0].set_yscale("log")
     return save_figure(figure, run.path / "curves.png")
@@ -91,12 +101,12 @@ def draw_reconstructions(run: Run, shapes: Subset, ratios: list[float]) -> Path:
 
     figure, axes = panels(len(shown), 1 + len(ratios), 2.4, 2.4)
     for row, (cloud, centres) in enumerate(zip(clouds, tokens.centres[:, :, None])):
-        axes[row, 0].imshow(render(cloud.numpy(), np.tile(GREY, (len(cloud), 1))))
+        draw_cloud(axes[row, 0], cloud.numpy(), GREY)
         for axis, branch in zip(axes[row, 1:], branches):
             visible = (centres + tokens.offsets[row])[branch.visible[row]].flatten(0, 1)
             rebuilt = (centres[branch.masked[row]] + branch.predicted[row]).flatten(0, 1)
             colours = np.repeat([GREY, ORANGE], [len(visible), len(rebuilt)], 0)
-            axis.imshow(render(torch.cat((visible, rebuilt)).numpy(), colours))
+            draw_cloud(axis, torch.cat((visible, rebuilt)).numpy(), colours)
     for axis, title in zip(axes[0], ["input", *(f"{ratio:.0%} rebuilt" for ratio in ratios)]):
         axis.set_title(title)
     for axis in axes.flat:

@@ -17,6 +17,7 @@ from pcmamba.errors import PcmError
 from pcmamba.evaluation.subset import Subset
 from pcmamba.isolation import mixed_seed, seed_torch
 from pcmamba.models.file import ModelCard
+from pcmamba.registry import registered
 from pcmamba.training.settings import Settings
 
 FEWEST_FOREIGN, MOST_FOREIGN = 200, 5000  # different objects in a run
@@ -129,6 +130,10 @@ class Batches:
         samples, pool, _ = batch.points.shape
         chosen = random_subset(samples, pool, self.settings.points, self.device)
         points = augment(ops.gather(batch.points, chosen), self.settings.augment, self.principal)
+        for name in self.settings.augment.extra:
+            shape, points = points.shape, registered("augmentation", name)(points)
+            if getattr(points, "shape", None) != shape:
+                raise PcmError(f"The augmentation '{name}' must give clouds of {tuple(shape)}.")
         parts = None if batch.parts is None else batch.parts.gather(1, chosen).long()
         return replace(batch, points=points, parts=parts)
 

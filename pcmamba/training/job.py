@@ -16,9 +16,11 @@ from pcmamba.datasets.augment import Augmentation
 from pcmamba.datasets.prepared import UNLABELLED, PreparedSet, data_folder, open_set
 from pcmamba.errors import PcmError, UsageError
 from pcmamba.evaluation.held_out import Episode, Splits, episodes, training_rows, training_splits
+from pcmamba.models.base import Architecture
 from pcmamba.models.lineage import Lineage
 from pcmamba.presets import flattened, merged
 from pcmamba.progress import log
+from pcmamba.registry import registered, require_plugins
 from pcmamba.runs import Run
 from pcmamba.training.settings import (
     FEWEST_POINTS,
@@ -49,6 +51,7 @@ class Job:
     preset: str
     settings: Settings
     prepared: PreparedSet
+    tensorboard: bool = False
 
     @property
     def folds(self) -> list[tuple[int, int, int]]:
@@ -94,12 +97,14 @@ def resumed_job(
     run: Run, model: str, preset: str, data_dir: str | Path | None, *overrides: Overrides
 ) -> Job:
     """The run goes on with its own settings, even if the shipped presets have changed since."""
-    record, stored = run.record, run.settings(Settings)
+    record = run.record
     assert record is not None
+    require_plugins(record.environment.plugins if record.environment else [], run.path)
+    stored = run.settings(Settings)
     other_preset = base_preset(preset) == preset != record.preset
     if model != record.model or other_preset:
         raise _started_otherwise(run, [f"{record.model} --preset {record.preset}"])
-    asked = validated(merged(stored.model_dump(), users_values(preset, *overrides)), model)
+    asked = validated(merged(stored.model_dump(), users_values(preset, *overrides)))
     prepared = open_data(asked, data_dir)
     job, wanted = (_fitted(Job(model, preset, each, prepared), ()) for each in (stored, asked))
     before, now = (flattened(each.settings.model_dump()) for each in (job, wanted))
@@ -148,7 +153,7 @@ def _fitted(job: Job, given: Collection[str]) -> Job:
     if values["fallback_data"] == job.prepared.name:
         values["data"] = job.prepared.name
     values["fallback_data"] = None
-    return Job(job.model, job.preset, validated(merged(values), job.model), job.prepared)
+    return Job(job.model, job.preset, validated(merged(values)), job.prepared)
 
 
 def _usable_values(job: Job) -> Iterator[tuple[str, Any, str]]:
@@ -158,6 +163,8 @@ def _usable_values(job: Job) -> Iterator[tuple[str, Any, str]]:
         if settings.task not in tasks:
             reason = f"it is for the tasks {', '.join(tasks)}, and this one is {settings.task}"
             yield key, Settings.model_fields[key].default, reason
+    if "smoothing" not in registered("loss", settings.loss).parameters:
+        yield "smoothing", 0.0, f"the loss '{settings.loss}' has no parameter of that name"
     if handling.frame == "principal":
         for key in _UPRIGHT_ONLY:
             reason = f"the pieces of {job.prepared.name} are put in their principal frame"
@@ -168,6 +175,6 @@ def _usable_values(job: Job) -> Iterator[tuple[str, Any, str]]:
     yield "points", points, stored
     yield "pool", min(settings.pool, handling.points), stored
     for key, value in flattened(settings.model.model_dump(), "model.").items():
-        if key in _POINT_COUNTS:
+        if key in _POINT_COUNTS and isinstance(settings.model, Architecture):
             yield key, np.minimum(value, points).tolist(), f"a cloud has {points} points"
     yield "final_lr", min(settings.final_lr, settings.lr), f"the rate falls from lr={settings.lr}"

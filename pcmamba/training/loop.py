@@ -12,6 +12,7 @@ from pcmamba.models.file import layouts, read_tensors, write_tensors
 from pcmamba.progress import log, track
 from pcmamba.records import Record
 from pcmamba.runs import Run
+from pcmamba.training.board import Logger
 from pcmamba.training.step import Stepper, learning_rate
 from pcmamba.training.tasks import Task
 from pcmamba.versioning import parse_record
@@ -43,7 +44,7 @@ class Loop:
         self.best: dict[str, Tensor] = {}  # the weights of `at.best_epoch`
         self.sums: dict[str, Tensor] = {}  # of this epoch's losses
 
-    def train(self, run: Run, on_estimate: Callable[[float], None]) -> Position:
+    def train(self, run: Run, on_estimate: Callable[[float], None], on_epoch: Logger) -> Position:
         """Train to the end, leaving the best epoch's weights in the network."""
         self.run = run
         if run.state_file.is_file():
@@ -55,7 +56,10 @@ class Loop:
         self.network.train()
         for step in track(range(first, self.steps), "Training", self.steps - first):
             losses = self.stepper(self.batches[step], learning_rate(settings, step, self.steps))
-            self.sums = {name: self.sums.get(name, 0) + loss for name, loss in losses.items()}
+            # An epoch that release 0.1 began has fewer sums, and must not get partial ones.
+            self.sums = {
+                name: self.sums.get(name, 0) + losses[name] for name in self.sums or losses
+            }
             done = step + 1
             ends_epoch = done % self.batches.steps == 0
             if done == first + 1:  # the first step compiles kernels
@@ -67,6 +71,7 @@ class Loop:
                 self._require_finite(done, self.sums["loss"])
             if ends_epoch:
                 self._end_epoch(done)
+                on_epoch(self.at.history[-1])
             interval = EPOCH_SAVE_SECONDS if ends_epoch else SAVE_SECONDS
             if done == self.steps or time.monotonic() - self.clock > interval:
                 self._save(done)
@@ -77,6 +82,7 @@ class Loop:
     def _end_epoch(self, done: int) -> None:
         epoch = done // self.batches.steps
         row = {"epoch": epoch} | self._mean_losses()
+        row["lr"] = learning_rate(self.task.settings, done - 1, self.steps)
         distributed.broadcast_buffers(self.network)
         self.network.eval()
         val, test = self.task.splits.val, self.task.splits.test

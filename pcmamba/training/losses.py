@@ -6,12 +6,24 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pcmamba.errors import PcmError
 from pcmamba.models.reconstruction import branch_weights
+from pcmamba.registry import register, registered
+
+CROSS_ENTROPY = "cross-entropy"
 
 
+@register("loss", CROSS_ENTROPY)
 def class_loss(logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
     """logits: (samples, classes). A target is a class, or a share for each class."""
     return F.cross_entropy(logits, targets, label_smoothing=smoothing)
+
+
+def named_loss(name: str, logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+    loss = registered("loss", name)(logits, targets, smoothing=smoothing)
+    if not isinstance(loss, Tensor) or loss.ndim:
+        raise PcmError(f"The loss '{name}' must give one number, as a tensor. Take the mean.")
+    return loss
 
 
 def outlier_loss(logits: Tensor, samples: int) -> Tensor:

@@ -3,10 +3,12 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     NonNegativeFloat,
@@ -16,27 +18,39 @@ from pydantic import (
     model_validator,
 )
 
+from pcmamba import registry
 from pcmamba.datasets.augment import Augmentation
 from pcmamba.errors import UsageError
-from pcmamba.models.architectures import ModelSettings, model_settings, wrong_setting
+from pcmamba.models.architectures import (
+    ModelSettings,
+    named_model,
+    registered_in,
+    setting_names,
+    wrong_setting,
+)
 from pcmamba.models.base import Rate
 from pcmamba.models.reconstruction import masked_count
 from pcmamba.presets import (
-    flattened,
-    is_file_name,
     merged,
+    own_layers,
     parse_yaml,
     preset_names,
     read_preset,
-    read_yaml,
 )
 from pcmamba.records import Record
+from pcmamba.training.losses import CROSS_ENTROPY
 
 FEWEST_POINTS = 32
 MOST_REPEATS = 1_000_000  # epochs, and steps in one
 Overrides = Mapping[str, Any] | Sequence[str] | None  # {"epochs": 3}, or ["epochs=3"]
 _Listed = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 _Ratio = Annotated[float, Field(gt=0, lt=1)]
+_Loss = Annotated[str, AfterValidator(partial(registry.known_name, "loss"))]
+_Extra = Annotated[str, AfterValidator(partial(registry.known_name, "augmentation"))]
+
+
+class TrainingAugmentation(Augmentation):
+    extra: Annotated[list[_Extra], _Listed] = []  # registered ones, applied after the others
 
 
 class Settings(Record):
@@ -52,7 +66,7 @@ class Settings(Record):
 
     points: int = Field(1024, ge=FEWEST_POINTS)
     pool: PositiveInt = 1  # training draws its points from the first max(points, pool)
-    augment: Augmentation = Augmentation()
+    augment: TrainingAugmentation = TrainingAugmentation()
     graft: float = Field(0.0, ge=0, le=1)  # RSMix: the share of mixed clouds
     balance: bool = False
     foreign: float = Field(0.0, ge=0, le=1)  # outlier exposure: foreign objects for each sample
@@ -66,6 +80,7 @@ class Settings(Record):
     warmup: Rate = 0.0
     weight_decay: NonNegativeFloat = 0.0
     clip: PositiveFloat | None = None
+    loss: _Loss = CROSS_ENTROPY
     smoothing: Rate = 0.0
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     compile: bool = False
@@ -85,12 +100,19 @@ class Settings(Record):
             raise ValueError("augment.scale: give the smaller number first")
         return self
 
+    @property
+    def plugins(self) -> list[registry.PluginUse]:
+        used = [*registered_in(self.model), ("loss", self.loss)]
+        used += [("augmentation", name) for name in self.augment.extra]
+        return registry.plugins_among(used)
+
 
 # Settings that take effect in some tasks only.
 _CLASSIFYING = ("classes", "few-shot")
 TASKS_USING = {
     "graft": _CLASSIFYING,
     "foreign": _CLASSIFYING,
+    "loss": (*_CLASSIFYING, "parts"),
     "smoothing": (*_CLASSIFYING, "parts"),
     "samples": ("classes", "parts", "reconstruction"),
     "protocol": ("classes", "parts", "reconstruction"),
@@ -103,17 +125,17 @@ TASKS_USING = {
 
 def resolve_settings(model: str, preset: str | Path, *overrides: Overrides) -> Settings:
     """The preset, the model's recipe, the override for that pair, a user's file, `overrides`."""
-    described = read_preset("models", model)
+    described = named_model(model)
     base, own = base_preset(preset), users_values(preset, *overrides)
     shipped = merged(
         read_preset("data", base) if base else {},
-        {"model": described["model"]},
-        described["recipe"],
-        described.get("presets", {}).get(base, {}),
+        {"model": described.model},
+        described.recipe,
+        described.presets.get(base or "", {}),
         {"fallback_data": None} if "data" in own else {},  # a set that is named is not replaced
     )
-    settings = validated(merged(shipped, own), model)
-    if settings.task not in described["tasks"]:
+    settings = validated(merged(shipped, own))
+    if settings.task not in described.tasks:
         tasks = {name: read_preset("models", name)["tasks"] for name in preset_names("models")}
         able = [name for name in tasks if settings.task in tasks[name]]
         raise UsageError(
@@ -125,27 +147,22 @@ def resolve_settings(model: str, preset: str | Path, *overrides: Overrides) -> S
 
 def base_preset(preset: str | Path) -> str | None:
     """The shipped preset that `preset` is, or that its file extends."""
-    if not is_file_name(str(preset)):
-        return str(preset)
-    base = read_yaml(Path(preset)).get("extends")
-    return str(base) if base else None
+    return own_layers(preset)[0]
 
 
 def users_values(preset: str | Path, *overrides: Overrides) -> dict[str, Any]:
-    """What the user asked for, in a preset file and in `overrides`."""
-    own_file = read_yaml(Path(preset)) if is_file_name(str(preset)) else {}
-    own_file.pop("extends", None)
-    return merged(own_file, *map(as_mapping, overrides))
+    """What the user asked for, in preset files and in `overrides`."""
+    return merged(*own_layers(preset)[1], *map(as_mapping, overrides))
 
 
-def validated(values: dict[str, Any], model: str) -> Settings:
+def validated(values: dict[str, Any]) -> Settings:
     try:
         return Settings.model_validate(values)
     except ValidationError as error:
-        architecture = model_settings(model)
-        nested = {"model": architecture.model_dump(), "augment": Augmentation().model_dump()}
-        keys = flattened(dict.fromkeys(Settings.model_fields) | nested)
-        raise wrong_setting(error, keys, architecture.architecture) from None
+        keys = [key for key in Settings.model_fields if key not in ("model", "augment")]
+        keys += [f"model.{key}" for key in setting_names(values.get("model"))]
+        keys += [f"augment.{key}" for key in TrainingAugmentation.model_fields]
+        raise wrong_setting(error, keys) from None
 
 
 def as_mapping(overrides: Overrides) -> dict[str, Any]:

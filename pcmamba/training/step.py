@@ -73,15 +73,18 @@ class Stepper:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
             losses = self.task.losses(self.forward, batch)
         (losses["loss"] * batch.share).backward()
-        if clip := self.task.settings.clip:
-            self._clip(clip)
+        gradient_norm = self._clip(self.task.settings.clip)
         for group in self.optimizer.param_groups:
             group["lr"] = lr
         self.optimizer.step()
-        return {name: loss.detach() * batch.share for name, loss in losses.items()}
+        logged = {name: loss.detach() * batch.share for name, loss in losses.items()}
+        return logged | {"gradient_norm": gradient_norm}
 
-    def _clip(self, most: float) -> None:
+    def _clip(self, most: float | None) -> Tensor:
+        """Gives the norm before clipping."""
         gradients = [weight.grad for weight in self.weights if weight.grad is not None]
         norm = nn.utils.get_total_norm(gradients, foreach=True)
-        if self.device.type != "cpu" or not norm <= most:  # a GPU is not asked: that would wait
+        # A GPU is not asked: that would wait.
+        if most and (self.device.type != "cpu" or not norm <= most):
             nn.utils.clip_grads_with_norm_(self.weights, most, norm, foreach=True)
+        return norm

@@ -18,8 +18,11 @@ from pcmamba.evaluation.predict import PASSES_AT_ONCE, Predictor, inference
 from pcmamba.evaluation.scorer import Scorer
 from pcmamba.evaluation.subset import Arrays, Subset, over_batches
 from pcmamba.isolation import seed_torch
+from pcmamba.models.architectures import registered_in
 from pcmamba.models.file import CardTask, ModelCard
 from pcmamba.models.gallery import Gallery, as_bytes, write_gallery
+from pcmamba.presets import short_name
+from pcmamba.registry import plugins_among
 from pcmamba.runs import Run
 from pcmamba.training import losses
 from pcmamba.training.batches import Batch, Batches, SetSource, Source
@@ -66,6 +69,12 @@ class Task:
         """Once the network holds the best epoch's weights: the card of the final model file."""
         return self.card
 
+    def _named_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """With the backbone's own penalty, if it has one."""
+        loss = losses.named_loss(self.settings.loss, logits, targets, self.settings.smoothing)
+        penalty = getattr(self.network.backbone, "penalty", None)
+        return loss if penalty is None else loss + penalty
+
     def _card(self, job: Job) -> ModelCard:
         settings, index = job.settings, job.prepared.index
         # RSMix leaves a cloud without labels for its points.
@@ -73,7 +82,7 @@ class Task:
             self.outputs == "classes" and settings.model.labels_points and not settings.graft
         )
         return ModelCard(
-            name=job.model,
+            name=short_name(job.model),
             task=self.outputs,
             model=settings.model,
             classes=[] if self.outputs == "reconstruction" else self.splits.train.classes,
@@ -91,7 +100,13 @@ class Task:
                 "seed": settings.seed,
             },
             lineage=self.splits.lineage,
+            plugins=plugins_among(registered_in(settings.model)),
         )
+
+
+def _accuracy(logits: Tensor, labels: Tensor) -> dict[str, Tensor]:
+    """Foreign objects come last, and have no label."""
+    return {"train_accuracy": (logits[: len(labels)].argmax(-1) == labels).float().mean()}
 
 
 class ClassTask(Task):
@@ -99,20 +114,21 @@ class ClassTask(Task):
 
     def losses(self, forward: nn.Module, batch: Batch) -> dict[str, Tensor]:
         if not self.card.point_labels:
-            return {"loss": self._class_loss(forward(batch.points), batch)}
+            logits = forward(batch.points)
+            return {"loss": self._class_loss(logits, batch), **_accuracy(logits, batch.labels)}
         assert batch.parts is not None
         logits, places = forward(batch.points, with_places=True)
         point_loss = losses.part_loss(places.logits.float(), batch.parts.gather(1, places.rows), 0)
-        return {"loss": self._class_loss(logits, batch) + point_loss, "point_loss": point_loss}
+        loss = self._class_loss(logits, batch) + point_loss
+        return {"loss": loss, "point_loss": point_loss, **_accuracy(logits, batch.labels)}
 
     def _class_loss(self, logits: Tensor, batch: Batch) -> Tensor:
         logits, samples = logits.float(), len(batch.labels)
         targets = batch.labels if batch.mixed_labels is None else batch.mixed_labels
-        loss = losses.class_loss(logits[:samples], targets, self.settings.smoothing)
+        loss = self._named_loss(logits[:samples], targets)
         if self.settings.foreign:
             loss = loss + losses.outlier_loss(logits, samples)
-        penalty = self.network.backbone.penalty
-        return loss if penalty is None else loss + penalty
+        return loss
 
     def validation_metric(self, scores: dict[str, float]) -> float:
         return scores["mean_class_accuracy" if self.settings.balance else "overall_accuracy"]
@@ -159,7 +175,8 @@ class PartTask(Task):
     def losses(self, forward: nn.Module, batch: Batch) -> dict[str, Tensor]:
         assert batch.parts is not None
         logits = forward(batch.points, batch.labels).float()
-        return {"loss": losses.part_loss(logits, batch.parts, self.settings.smoothing)}
+        loss = self._named_loss(logits.flatten(0, 1), batch.parts.flatten())
+        return {"loss": loss, **_accuracy(logits, batch.parts)}
 
     def validation_metric(self, scores: dict[str, float]) -> float:
         return scores["instance_miou"]

@@ -6,18 +6,20 @@ from typing import Any
 
 import numpy as np
 import torch
+from pydantic import Field
 
 from pcmamba import distributed
 from pcmamba.evaluation.ancestry import lineage_of
 from pcmamba.evaluation.held_out import Episode, Splits
 from pcmamba.evaluation.predict import Predictor
 from pcmamba.evaluation.scorer import Scorer
+from pcmamba.models.architectures import named_model
 from pcmamba.models.file import load_model, write_tensors
 from pcmamba.ops.backends import REQUIREMENTS, backend_for
 from pcmamba.ops.devices import training_process
-from pcmamba.presets import read_preset
 from pcmamba.progress import duration, log, quietly, track
 from pcmamba.runs import Environment, Run, RunRecord, RunResult, SeenRecord, claim_run, code_digest
+from pcmamba.training.board import epoch_logger
 from pcmamba.training.job import Job
 from pcmamba.training.loop import Loop, Position
 from pcmamba.training.settings import Settings
@@ -33,6 +35,7 @@ class Trained(RunResult):
 
     run: str
     model: str | None  # the model file; a few-shot run has one for each fold instead
+    resolved: dict[str, Any] | None = Field(None, exclude=True)  # the settings, after a dry run
 
 
 def train(job: Job, device: torch.device, out: str | Path | None, resume: bool) -> Trained:
@@ -55,6 +58,7 @@ def environment(settings: Settings, device: torch.device) -> Environment:
         backend=backend_for(device, tuple(REQUIREMENTS)),
         precision="bfloat16" if trains_in_bfloat16(settings, device) else "float32",
         processes=distributed.world_size(),
+        plugins=settings.plugins,
     )
 
 
@@ -85,7 +89,8 @@ def _train_once(
             if fresh:
                 run.write(SeenRecord(lineage=splits.lineage))
             _introduce(job, task, run, origin)
-            end = loop.train(run, lambda seconds: _estimate(job, seconds))
+            with epoch_logger(run, job.tensorboard) as on_epoch:
+                end = loop.train(run, lambda seconds: _estimate(job, seconds), on_epoch)
             card = task.finish(run)
             if distributed.is_writer():
                 write_tensors(run.model_file, task.network.state_dict(), card)
@@ -159,19 +164,20 @@ def _introduce(job: Job, task: Task, run: Run, origin: str) -> None:
         if not len(splits.val) and settings.protocol == "validation":
             log.warning("None is left for validation: the last epoch is kept, with no verdicts.")
     from_scratch = origin and settings.start == "scratch" and task.outputs != "reconstruction"
-    if from_scratch and read_preset("models", job.model).get("pretrained"):
+    if from_scratch and named_model(job.model).pretrained:
         log.info(f"The paper starts from pre-training: `pcm pretrain {job.model}`, then --from.")
 
 
 def _estimate(job: Job, seconds: float) -> None:
     log.info(f"The training steps will take about {duration(seconds)}.")
-    if seconds > LONG_SECONDS and (small := read_preset("models", job.model).get("small")):
+    if seconds > LONG_SECONDS and (small := named_model(job.model).small):
         log.info(f"`{small}` has the same mechanisms and trains in a small part of that time.")
 
 
 def _metrics(end: Position) -> dict[str, Any]:
     """The best epoch's row. Papers report their best test epoch, so it is given under that name."""
     metrics: dict[str, Any] = dict(end.history[end.best_epoch - 1], epoch=end.best_epoch)
+    metrics = {key: value for key, value in metrics.items() if key not in ("lr", "gradient_norm")}
     if name := next((name for name in metrics if name.startswith("test_")), None):
         best = int(np.argmax([row[name] for row in end.history]))
         metrics |= {"best_test_epoch": best + 1, f"best_{name}": end.history[best][name]}

@@ -8,12 +8,12 @@ variants:
   pointnet:
     model: pointnet
     paper: {obj-bg: 73.3, obj-only: 79.2, pb-t50-rs: 68.0, modelnet40: 89.2,
-            eth: 88.89, terracotta: 88.93}
+            shapenetpart: 83.7, eth: 88.89, terracotta: 88.93}
     paper_class_mean: {modelnet40: 86.0, pb-t50-rs: 63.4}
   dgcnn:
     model: dgcnn
     paper: {obj-bg: 82.8, obj-only: 86.2, pb-t50-rs: 78.1, modelnet40: 92.9,
-            eth: 96.30, terracotta: 95.65,
+            shapenetpart: 85.2, eth: 96.30, terracotta: 95.65,
             5way_10shot: 91.8, 5way_20shot: 93.4, 10way_10shot: 86.3, 10way_20shot: 90.9}
     paper_class_mean: {modelnet40: 90.2, pb-t50-rs: 73.6}
   point-mae:

@@ -161,7 +161,7 @@ def test_order_swap_trains_once_and_scores_in_each_order(ablate, trained, monkey
         "order-swap", model="manbo-small", settings=MANBO, pretrain_settings=["epochs=2"]
     )
     assert trained == ["paos, pre-training", "paos, seed 0"]
-    assert used[-5:] == ["paos", "hilbert", "spectral", "priority", "random"]
+    assert list(dict.fromkeys(used)) == ["paos", "hilbert", "spectral", "priority", "random"]
     before, after = (Run(cost.run).settings(Settings) for cost in result.costs)
     assert (before.epochs, after.epochs, before.model.width) == (2, 1, 16)
     assert after.start == result.costs[0].run
@@ -255,7 +255,7 @@ def test_few_shot_has_a_row_for_each_episode_size(ablate):
 def test_parts_are_scored_by_miou_without_the_models_that_cannot(ablate, tmp_path):
     pcmamba.prepare("arrays", tiny.write_parts(tmp_path / "parts.npz"), data_dir=tmp_path)
     options = {"preset": "shapenetpart", "data": "arrays", "data_dir": tmp_path}
-    result = ablate("baselines", only=["pointnet", "mlgtm-small"], settings=MLGTM, **options)
+    result = ablate("baselines", only=["point-mae", "mlgtm-small"], settings=MLGTM, **options)
     (row,) = result.rows
     assert (result.metric, row.variant) == ("instance_miou", "mlgtm-small")
     assert row.mean == pytest.approx(pcmamba.evaluate(row.runs[0]).instance_miou)

@@ -143,7 +143,7 @@ def test_a_plain_evaluation_leaves_a_voted_one_alone(run):
 
 
 def test_eval_and_classify_give_a_scan_the_same_answer(tmp_path):
-    run = tiny.train_classes(tmp_path, settings=["points=1024", "epochs=1"])
+    run = tiny.train_classes(tmp_path, settings=["points=2048", "epochs=1"])
     classifier = pcmamba.load(run)
     for scored in evaluate(run).predictions:
         result = classifier.classify(tmp_path / "scans" / scored.id)
@@ -152,7 +152,7 @@ def test_eval_and_classify_give_a_scan_the_same_answer(tmp_path):
 
 
 def test_wrong_requests_say_what_to_do(run, part_run, tmp_path):
-    handling = load_model(run).card.handling.model_copy(update={"frame": "upright", "points": 1024})
+    handling = load_model(run).card.handling.model_copy(update={"frame": "upright", "points": 2048})
     upright = variant(run, tmp_path / "upright", handling=handling)
     renamed = variant(run, tmp_path / "renamed", classes=["ball", "rod", "vase"])
     unlabelled = variant(run, tmp_path / "unlabelled", lambda n, old: {"label": -1})
@@ -183,8 +183,9 @@ def test_few_shot_and_pre_training_runs_get_advice(run, tmp_path):
         evaluate(folds.path)
     quick = [*tiny.MANBO, "epochs=1"]
     pre = pcmamba.pretrain("manbo-small", data=plan.data_path, settings=quick, out=tmp_path / "pre")
-    with pytest.raises(UsageError, match="pcm finetune manbo-small --preset PRESET --from"):
-        evaluate(pre.run)
+    unlabelled = variant(run, tmp_path / "unlabelled", lambda n, old: {"label": -1})
+    with pytest.raises(PcmError, match="Name a labelled set with --data"):
+        evaluate(pre.run, data=unlabelled)
 
 
 def test_names_stay_text_and_a_bare_file_gets_a_new_folder(run, pcm, tmp_path):
@@ -198,7 +199,7 @@ def test_names_stay_text_and_a_bare_file_gets_a_new_folder(run, pcm, tmp_path):
     assert outcome.status == 0
     assert all(name in outcome.out for name in names)
     folder = tmp_path / "runs/eval-set-test-2"
-    assert {f.name for f in folder.iterdir()} == {"eval.json", "confusion.png", "predictions.png"}
+    assert {f.stem for f in folder.iterdir()} == {"eval", "confusion", "predictions"}
     assert json.loads((folder / "eval.json").read_bytes())["verdicts"] is None
 
 

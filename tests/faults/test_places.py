@@ -4,6 +4,8 @@ import errno
 import os
 from pathlib import Path
 
+import pytest
+
 from pcmamba.storage import write_lock
 
 
@@ -26,9 +28,11 @@ def test_a_read_only_folder(pcm, work, monkeypatch):
 
 
 def test_a_second_command_is_refused_and_changes_nothing(pcm, work):
+    if work.name == "ablate":
+        pytest.skip("several commands share a study")
     assert pcm(*work.arguments).status == 0
     before = work.product()
-    (place,) = Path("out").glob("study-*" if work.name == "ablate" else "[!.]*")
+    (place,) = Path("out").glob("[!.]*")
     with write_lock(place):
         result = pcm(*work.arguments)
     assert result.status == 1 and f"{place}: another pcm command" in result.err

@@ -65,11 +65,15 @@ def test_trains_in_bfloat16_on_fewer_points_than_neighbours(name):
 
 
 @pytest.mark.parametrize("name", NARROW)
-def test_recipes_cover_classes_and_few_shot_alone(name):
+def test_recipes_cover_classes_few_shot_and_the_task_of_their_paper(name):
     for preset in "modelnet40", "pb-t50-rs", "few-shot", "terracotta":
         assert resolve_settings(name, preset).model.architecture == name
-    with pytest.raises(UsageError, match="These models can: manbo"):
-        resolve_settings(name, "shapenetpart")
+    taken, refused = "shapenetpart", "shapenet"
+    if name == "point-mae":
+        taken, refused = refused, taken
+    assert resolve_settings(name, taken).model.architecture == name
+    with pytest.raises(UsageError, match=r"These models can: .*manbo"):
+        resolve_settings(name, refused)
 
 
 @pytest.mark.parametrize("inputs", [3, 5])

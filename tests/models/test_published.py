@@ -1,6 +1,8 @@
 import os
 
+import numpy as np
 import pytest
+import tiny
 import torch
 
 from pcmamba.errors import PcmError
@@ -118,3 +120,18 @@ def test_a_checkpoint_cannot_run_code(tmp_path):
     with pytest.raises(PcmError, match="could run code"):
         load(tmp_path, {}, extra=MakesAFolder())
     assert not (tmp_path / "made").exists()
+
+
+def test_eval_scores_a_checkpoint_on_a_set_with_as_many_classes(pcm):
+    weights = {name: torch.full(shape, 0.01) for name, shape in CLASSIFIER.items()}
+    weights["cls_head_finetune.8.bias"][4] = 100
+    torch.save({"base_model": weights}, "published.pth")
+    for classes in 15, 3:
+        for split, first in ("train", 0), ("test", 100):
+            clouds = [tiny.piece("box", first + n, 64) for n in range(classes)]
+            np.savez(split, points=clouds, labels=np.arange(classes))
+        pcm("prepare", "arrays", ".", "--name", f"of-{classes}")
+    scored = pcm("eval", "published.pth", "--data", "of-15", "--json")
+    assert [row[4] for row in scored.json["confusion"]] == [1] * 15
+    assert "1024 points, 64 patches" in scored.err
+    assert "has 15 classes" in pcm("eval", "published.pth", "--data", "of-3").err

@@ -55,7 +55,8 @@ def test_a_stopped_run_goes_on(stored):
     options = {"settings": plan.settings, "data_dir": stored, "resume": True}
     pcmamba.finetune(plan.model, plan.preset, out=run.path, **options)
     assert before and run.history[: len(before)] == before
-    assert run.history[-1] == pytest.approx(Run(stored / "classes").history[-1], abs=0.02)
+    unbroken = Run(stored / "classes").history[-1]  # with the columns of its time
+    assert {name: run.history[-1][name] for name in unbroken} == pytest.approx(unbroken, abs=0.02)
 
 
 def test_pre_trained_weights_start_a_run(stored):

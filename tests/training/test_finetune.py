@@ -171,7 +171,7 @@ def test_parts_are_learnt(tmp_path, model):
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
-        ("pretrain mlgtm", 2, "manbo, manbo-small, pointmamba"),
+        ("pretrain mlgtm", 2, "manbo, manbo-small, point-mae"),
         ("finetune manbo --preset shapenet", 2, "pcm pretrain"),
         ("finetune mambo --preset eth", 2, "Did you mean 'manbo'"),
         ("finetune manbo --preset obj-bg", 1, "pcm prepare scanobjectnn"),

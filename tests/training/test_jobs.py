@@ -13,8 +13,8 @@ import pcmamba
 from pcmamba import runs
 from pcmamba.datasets.prepared import open_set
 from pcmamba.errors import PcmError, UsageError
+from pcmamba.models import architectures
 from pcmamba.runs import Run
-from pcmamba.training import settings as settings_module
 from pcmamba.training import trainer
 from pcmamba.training.job import new_job
 from pcmamba.training.settings import resolve_settings
@@ -81,7 +81,8 @@ def test_a_mistyped_set_is_not_replaced_by_the_presets_fallback(pcm, shapes):
         ({"classes": 3, "dept": 3}, "Did you mean 'depth'"),
         ({"classes": 3, "heads": 5}, "must divide"),
         ({"classes": 0}, "classes must be"),
-        ({"classes": ["arm"]}, "classes must be"),
+        ({"classes": "arm"}, "classes must be"),
+        ({"classes": ["arm", "arm"]}, "the same name"),
     ],
 )
 def test_create_model_names_what_is_wrong(arguments, message):
@@ -107,6 +108,7 @@ def test_a_run_records_its_code_and_machine_and_notices_a_change(finetune, monke
         "backend": "reference",
         "precision": "float32",
         "processes": 1,
+        "plugins": [],
     }
     monkeypatch.setattr(trainer, "code_digest", lambda: "edited")
     assert "Its result is the old one" in finetune("--out", "run", "--resume").err
@@ -128,9 +130,9 @@ def test_the_code_digest_follows_the_training_code_alone(tmp_path, monkeypatch):
 
 def test_a_run_of_format_1_resumes_although_the_presets_have_changed(tmp_path, monkeypatch):
     old = shutil.copytree(Path(__file__).parents[1] / "stored/format-1", tmp_path / "old")
-    read = settings_module.read_preset
+    read = architectures.read_preset
     changed = {"recipe": {"lr": 123.0, "epochs": 99}}
-    monkeypatch.setattr(settings_module, "read_preset", lambda *name: read(*name) | changed)
+    monkeypatch.setattr(architectures, "read_preset", lambda *name: read(*name) | changed)
     options = {"out": old / "stopped", "data_dir": old, "resume": True}
     with pytest.raises(UsageError, match="started with epochs=3"):
         pcmamba.finetune("mlgtm-small", "terracotta", settings={"epochs": 4}, **options)

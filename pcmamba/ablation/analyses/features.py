@@ -10,15 +10,16 @@ from pcmamba.ablation.plan import Trial
 from pcmamba.errors import PcmError, UsageError
 from pcmamba.evaluation import metrics
 from pcmamba.evaluation.ancestry import lineage_of
+from pcmamba.evaluation.features import encode
 from pcmamba.evaluation.held_out import held_out
 from pcmamba.evaluation.predict import PASSES_AT_ONCE
+from pcmamba.evaluation.probes import linear_probe, standardised
 from pcmamba.evaluation.subset import Arrays, Subset, over_batches
 from pcmamba.isolation import seed_torch
 from pcmamba.models.file import load_model
 from pcmamba.models.manbo import Manbo, ManboSettings
 
 SETTLING_CLOUDS = 512
-PENALTIES = np.logspace(-2, 5, 15)
 PERPLEXITY = 30
 
 
@@ -53,13 +54,6 @@ def frozen_encoder(trial: Trial, device: torch.device) -> Manbo:
     return encoder.to(device).eval()
 
 
-def encode(encoder: Manbo, clouds: Tensor) -> Tensor:
-    """(batch, points, 3) -> the mean and the max of the output tokens."""
-    tokens = encoder.tokenise(clouds)
-    x = encoder.blocks(encoder.sequence(tokens.features, tokens.centres, tokens.orders))
-    return torch.cat((x.mean(1), x.amax(1)), 1)
-
-
 @torch.no_grad()
 def settle_norms(encoder: Manbo, clouds: Tensor) -> None:
     """Measure the batch norms' statistics afresh. A random encoder has none, and would lose."""
@@ -87,9 +81,7 @@ def cluster_scores(features: np.ndarray, labels: np.ndarray) -> dict[str, float]
 
 
 def probe(trial: Trial, split: str, device: torch.device) -> Probe:
-    from sklearn.linear_model import RidgeClassifierCV
     from sklearn.manifold import TSNE
-    from sklearn.preprocessing import StandardScaler
 
     job, points = trial.job, trial.job.settings.points
     start = trial.pretraining.folder.path if trial.pretraining else "scratch"
@@ -108,13 +100,11 @@ def probe(trial: Trial, split: str, device: torch.device) -> Probe:
 
     (train_features,) = over_batches(encoded, train, PASSES_AT_ONCE, "Encoding")
     (features,) = over_batches(encoded, scored, PASSES_AT_ONCE, "Encoding")
-    scaler = StandardScaler().fit(train_features)
-    train_features, features = scaler.transform(train_features), scaler.transform(features)
-    # The penalty is chosen by leaving one training sample out.
-    classifier = RidgeClassifierCV(PENALTIES).fit(train_features, train.labels)
+    train_features, features = standardised(train_features, features)
+    predicted = linear_probe(train_features, train.labels, features)
     tsne = TSNE(perplexity=min(PERPLEXITY, (len(scored) - 1) / 3), random_state=0)
     return Probe(
-        accuracies=metrics.accuracies(scored.labels, classifier.predict(features)),
+        accuracies=metrics.accuracies(scored.labels, predicted),
         cluster_scores=cluster_scores(features, scored.labels),
         labels=scored.labels,
         embedding=tsne.fit_transform(features),
