@@ -32,6 +32,7 @@ class Cost(NamedTuple):
 
 
 def cost(command: list, folder: Path, checkout: Path = CHECKOUT, **variables: str) -> Cost:
+    variables |= {"PCM_CACHE": "off"}  # or a second run would only recall the first
     start = time.perf_counter()
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     process = subprocess.Popen(command, cwd=folder, env=in_checkout(checkout) | variables, **quiet)

@@ -25,6 +25,7 @@ _MODULES = {
     "ablate": "api.ablation",
     "classify": "api.classify",
     "create_model": "api.weights",
+    "duplicates": "api.similar",
     "embed": "api.embed",
     "evaluate": "api.evaluation",
     "finetune": "api.training",
@@ -35,8 +36,10 @@ _MODULES = {
     "profile": "api.profiling",
     "read_scan": "scans.read",
     "register": "registry",
+    "review_scans": "api.review",
     "robustness": "api.evaluation",
     "save": "api.weights",
+    "similar": "api.similar",
 }
 __all__ = list(_MODULES)
 

@@ -9,6 +9,9 @@ from pcmamba.api.embed import embed as embed
 from pcmamba.api.evaluation import evaluate as evaluate
 from pcmamba.api.evaluation import robustness as robustness
 from pcmamba.api.profiling import profile as profile
+from pcmamba.api.review import review_scans as review_scans
+from pcmamba.api.similar import duplicates as duplicates
+from pcmamba.api.similar import similar as similar
 from pcmamba.api.training import finetune as finetune
 from pcmamba.api.training import pretrain as pretrain
 from pcmamba.api.weights import create_model as create_model

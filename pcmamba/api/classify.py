@@ -3,12 +3,17 @@
 import time
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from os.path import realpath
 from pathlib import Path
 
+from pcmamba.datasets.sources.catalogue import Catalogue, read_catalogue
+from pcmamba.datasets.sources.headings import Chosen
+from pcmamba.datasets.sources.names import class_named
 from pcmamba.errors import UsageError
 from pcmamba.inference.classifier import Rows, load
 from pcmamba.inference.files import Paths, list_files
+from pcmamba.inference.labels import CatalogueMatcher
 from pcmamba.inference.result import Result
 from pcmamba.progress import log
 from pcmamba.report import outputs, sheet, spreadsheet, viewer
@@ -31,12 +36,19 @@ def classify(
     out: str | Path | None = None,
     device: str | None = None,
     backend: str | None = None,
+    labels: str | Path | None = None,
+    file_column: str | None = None,
+    label_column: str | None = None,
+    statue_column: str | None = None,
+    encoding: str = "utf-8",
 ) -> list[Result]:
     """`pcm classify`: a row for each piece in `paths`, or for each file that failed.
 
     However the call ends, `csv` and `report` hold the rows that were finished.
     """
     batch = Batch(paths, model, csv, report, view, up, category, out, device, backend)
+    columns = {"file": file_column, "label": label_column, "statue": statue_column}
+    batch.compare_with(labels, columns, encoding)
     batch.run()
     batch.show()
     return batch.rows
@@ -82,6 +94,18 @@ class Batch:
         self.listing = list_files(paths, [p for p in (self.csv, self.report, self.out) if p])
         self.rows: list[Result] = []
         self.written: list[Path] = []
+        self.catalogue: Catalogue | None = None
+
+    def compare_with(self, labels: str | Path | None, columns: Chosen, encoding: str) -> None:
+        """Give each row its label, and its other cells, from the catalogue `labels`."""
+        if not (path := _path(labels)):
+            if any(columns.values()):
+                raise UsageError("The column options are for a catalogue. Name it with --labels.")
+            return
+        if self.labels_parts:
+            raise UsageError("--labels is for classes, and this model labels parts.")
+        self.catalogue = read_catalogue(path, columns, encoding)
+        log.info(self.catalogue.describe())
 
     def run(self, on_row: Callable[[Result], None] | None = None) -> None:
         saved = time.monotonic()
@@ -96,6 +120,7 @@ class Batch:
                         saved = time.monotonic()
         finally:
             if self.rows:
+                self._add_labels()
                 self._write()
 
     def show(self) -> None:
@@ -108,11 +133,26 @@ class Batch:
         if self.labels_parts and self.out:
             return self.classifier.label_files(self.listing, self.out, self.category, colours_of)
         draw = sheet.draw_piece if self.report else None
-        return self.classifier.classify_files(self.listing, draw, self.out)
+        return self.classifier.classify_files(
+            self.listing, draw, self.out, self.classifier.open_cache()
+        )
+
+    def _add_labels(self) -> None:
+        if not (catalogue := self.catalogue):
+            return
+        matcher, others = (
+            CatalogueMatcher(catalogue.path, self.listing.files),
+            catalogue.other_columns,
+        )
+        for row, listing in matcher.match(catalogue, self.rows).items():
+            label = class_named(listing.label, self.classifier.classes) or None
+            cells = [catalogue.cell(listing, place) for place in others]
+            self.rows[row] = replace(self.rows[row], your_label=label, your_cells=cells)
 
     def _save_progress(self) -> None:
         if self.csv and not is_stream(self.csv):
             try:
+                self._add_labels()
                 self._write_csv(self.csv)
             except OSError as error:
                 log.warning(f"{self.csv}: not saved yet ({error.strerror}). Work goes on.")
@@ -131,7 +171,11 @@ class Batch:
         self.csv = outputs.free_name(path, is_untouched_csv)
         if self.csv != path:
             log.warning(f"{path} was changed or opened meanwhile, so the rows go to {self.csv}.")
-        spreadsheet.write_csv(self.csv, self.rows, self.classifier.classes)
+        classifier = self.classifier
+        source = "bundled" if classifier.is_bundled else classifier.path
+        model = f"{source} ({classifier.card.name}, {classifier.digest[:8]})"
+        theirs = list(self.catalogue.other_columns.values()) if self.catalogue else None
+        spreadsheet.write_table(self.csv, self.rows, classifier.classes, model, theirs)
         return self.csv
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from pcmamba.cli import options
+from pcmamba.cli import catalogues, options
 from pcmamba.report import console
 
 EXAMPLE = "pcm classify ./scans --csv results.csv --report results.html"
@@ -19,7 +19,9 @@ def command(
     model: Annotated[
         str, Option(metavar="RUN_OR_FILE", help="A run, a model file or `bundled`.")
     ] = "bundled",
-    csv: Annotated[Path | None, Option(metavar="FILE", help="Write a table for Excel.")] = None,
+    csv: Annotated[
+        Path | None, Option(metavar="FILE", help="Write a table for Excel: .csv or .xlsx.")
+    ] = None,
     report: Annotated[
         Path | None,
         Option(metavar="FILE.html", help="Write a page with pictures and similar labelled pieces."),
@@ -44,6 +46,14 @@ def command(
             show_default="./parts for a part model",
         ),
     ] = None,
+    labels: Annotated[
+        Path | None,
+        Option(metavar="CATALOGUE", help="Show your labels and columns beside the model's."),
+    ] = None,
+    file_column: catalogues.FileColumn = None,
+    label_column: catalogues.LabelColumn = None,
+    statue_column: catalogues.StatueColumn = None,
+    encoding: catalogues.Encoding = "utf-8",
     device: options.Device = None,
     backend: options.Backend = None,
     as_json: options.Json = False,
@@ -54,10 +64,13 @@ def command(
     from pcmamba.report import results
 
     batch = Batch(paths, model, csv, report, view, up, category, out, device, backend)
+    columns = {"file": file_column, "label": label_column, "statue": statue_column}
+    batch.compare_with(labels, columns, encoding)
     console.notice(f"Using {results.describe_model(batch.classifier)}.")
     interrupted = False
+    is_long = len(batch.listing.files) > results.MOST_ROWS
     try:
-        batch.run(results.tell)
+        batch.run(results.tell_fault if is_long else results.tell)
     except KeyboardInterrupt:
         interrupted = True
 
@@ -65,8 +78,14 @@ def command(
     failed = sum(bool(row.error) for row in rows)
     if as_json:
         console.print_json([dict(row) for row in rows])
+    elif is_long and not labels_parts:
+        results.show_summary(rows, batch.classifier.classes)
+        if not csv:
+            console.notice("For every row, add --csv FILE or --json. Nothing is classified twice.")
     elif rows:
         (results.show_parts if labels_parts else results.show_classes)(rows)
+    if labels:
+        results.tell_agreement(rows)
     if batch.written:
         console.notice(f"Wrote {' and '.join(map(str, batch.written))}.")
     if batch.out and failed < len(rows):
@@ -76,7 +95,9 @@ def command(
             legend = ", ".join(f"{name} {colour}" for name, colour in zip(names, COLOURS))
             console.notice(f"Each .parts.ply is coloured: {legend}.")
     if not (batch.written or batch.out or as_json or interrupted) and failed < len(rows):
-        console.notice("Next: add --report FILE.html for pictures and similar labelled pieces.")
+        console.notice(
+            "Next: add --report FILE.html for pictures, or sort a folder with `pcm review`."
+        )
     total = len(batch.listing.files)
     if interrupted:
         console.notice(f"Stopped after {len({row.file for row in rows}):,} of {total:,} files.")

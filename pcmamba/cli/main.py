@@ -18,7 +18,9 @@ from pcmamba.cli import (
     prepare,
     pretrain,
     profile,
+    review,
     runs,
+    similar,
 )
 from pcmamba.errors import PcmError
 from pcmamba.report import console
@@ -32,6 +34,8 @@ app = typer.Typer(
 )
 FOR_FRAGMENTS = {
     "classify": classify,
+    "review": review,
+    "similar": similar,
 }
 FOR_TRAINING = {
     "prepare": prepare,

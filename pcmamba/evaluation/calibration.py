@@ -12,10 +12,12 @@ UNFAMILIAR_SHARE = 0.03  # of validation samples
 TEMPERATURES = np.geomspace(0.2, 20, 200)
 
 
-def fit_calibration(logits: np.ndarray, labels: np.ndarray, knows_foreign: bool) -> Calibration:
-    """logits: (samples, passes, classes)."""
+def fit_calibration(
+    logits: np.ndarray, labels: np.ndarray, knows_foreign: bool, energy: np.ndarray | None = None
+) -> Calibration:
+    """logits: (samples, passes, classes). `energy` is another score of familiarity than theirs."""
     temperature = _temperature(logits, labels)
-    energy = energy_score(logits)
+    energy = energy_score(logits) if energy is None else energy
     familiar_from = float(np.quantile(energy, UNFAMILIAR_SHARE, method="lower"))
     if knows_foreign and len(labels) * UNFAMILIAR_SHARE < 1:
         familiar_from = 0.0  # too few samples for that quantile: use even odds

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from pcmamba.datasets.augment import TURNS, Augmentation, augment
 from pcmamba.isolation import mixed_seed
-from pcmamba.models.calibration import Calibration, Verdict, energy_score, probabilities
+from pcmamba.models.calibration import Calibration, Verdict, energy_score, nearness, probabilities
 from pcmamba.models.file import ModelCard
 from pcmamba.scans.model_input import model_inputs
 from pcmamba.scans.scan import Scan
@@ -60,6 +60,8 @@ class Predictions:
     @property
     def energy(self) -> np.ndarray:
         """Higher for a cloud that is more like the training data."""
+        if self.calibration and self.calibration.centres:
+            return nearness(self.features, np.array(self.calibration.centres))
         return energy_score(self.logits)
 
     @property

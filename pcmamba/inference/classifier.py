@@ -1,8 +1,9 @@
 """`pcmamba.load(...).classify(...)`: a trained model, applied to the user's scans."""
 
+import hashlib
 import os
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 from itertools import repeat
@@ -12,9 +13,10 @@ from typing import TYPE_CHECKING, Any, get_args
 import numpy as np
 
 from pcmamba import ops
-from pcmamba.errors import UsageError, unknown
+from pcmamba.errors import PcmError, UsageError, unknown
 from pcmamba.evaluation.predict import Predictor, scan_views
 from pcmamba.inference.answer import answer
+from pcmamba.inference.cache import AnswerCache
 from pcmamba.inference.failures import killed, row_for_failure
 from pcmamba.inference.files import (
     LABELLED_COPY,
@@ -106,22 +108,45 @@ class Classifier:
             return vertex_labels(scan, self.card, predicted)
 
     def classify_files(
-        self, paths: Paths | Listing, draw: Painter | None = None, out: str | Path | None = None
+        self,
+        paths: Paths | Listing,
+        draw: Painter | None = None,
+        out: str | Path | None = None,
+        cache: AnswerCache | None = None,
     ) -> Rows:
         """A result for every piece in `paths` and their folders, or a file's `error`.
 
         `draw` makes each result's `picture`, and each piece is written to the folder `out`.
+        With a `cache` from `open_cache`, only new files are classified.
         """
         if self.card.task == "parts":
             raise UsageError(f"{self.path}: labels parts, not classes. Call `label_files`.")
         jobs = _jobs(paths, out)
-        sample = partial(_sample_file, card=self.card, backend=self.backend, draw=draw)
+        recalled = [
+            cache.recall(file, bool(draw)) if cache and not out else None for file, _ in jobs
+        ]
+        if known := sum(map(bool, recalled)):
+            log.info(f"{known:,} of {len(jobs):,} files were classified before by this model.")
+        jobs = [job for job, rows in zip(jobs, recalled) if not rows]
+        sample = partial(_sample_file, card=self.card, backend=self.backend, draw=draw, cache=cache)
         if self.device.type == "cpu":
-            done = ordered_map(partial(self._classify_file, sample), jobs, len(jobs), killed)
+            done = ordered_map(partial(self._classify_file, sample, cache), jobs, len(jobs), killed)
         else:  # the cores read and sample, and this process alone feeds the accelerator
             sampled = ordered_map(sample, jobs, len(jobs), killed)
-            done = (self._finish_file(job, pieces) for job, pieces in zip(jobs, sampled))
-        return _rows(done, "Classifying", len(jobs))
+            done = (self._finish_file(job, pieces, cache) for job, pieces in zip(jobs, sampled))
+        return _rows(done, "Classifying", recalled)
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the weights and the card: it tells this model from every other."""
+        digest = hashlib.sha256(self.card.model_dump_json().encode())
+        for tensor in self.network.state_dict().values():
+            digest.update(tensor.cpu().numpy().tobytes())
+        return digest.hexdigest()
+
+    def open_cache(self) -> AnswerCache:
+        """The answers that this model has given on this kind of device."""
+        return AnswerCache(self.digest, self.device.type, self.backend or "")
 
     def label_files(
         self,
@@ -142,7 +167,7 @@ class Classifier:
             done = ordered_map(work, jobs, len(jobs), partial(killed, kind=PartResult))
         else:
             done = (work(job) for job in jobs)
-        return _rows(done, "Labelling", len(jobs))
+        return _rows(done, "Labelling", [None] * len(jobs))
 
     def similar(self, source: Any, count: int = 3) -> "list[Match]":
         """The run's labelled pieces that are most like `source`, which may be a `Result`."""
@@ -178,11 +203,13 @@ class Classifier:
         with ops.use_backend(self.backend), one_thread():
             return answer(piece, self.predictor)
 
-    def _classify_file(self, sample: Callable[[Job], list[Any]], job: Job) -> list[Result]:
-        return self._finish_file(job, sample(job))
+    def _classify_file(
+        self, sample: Callable[[Job], list[Any]], cache: AnswerCache | None, job: Job
+    ) -> list[Result]:
+        return self._finish_file(job, sample(job), cache)
 
-    def _finish_file(self, job: Job, pieces: list[Any]) -> list[Result]:
-        """`pieces` are sampled ones, or the row of a file that has failed already."""
+    def _finish_file(self, job: Job, pieces: list[Any], cache: AnswerCache | None) -> list[Result]:
+        """`pieces` are sampled ones, or rows already: kept ones, or that of a file that failed."""
         file, stem = job
         if isinstance(pieces[0], Result):
             return pieces
@@ -198,6 +225,8 @@ class Classifier:
                         write_ply(copy, scan.vertices, scan.faces, paint, result.labels)
                     result = replace(result, output=output, labels=None)
                 rows.append(result)
+            if cache and not stem and (content := rows[0].content):
+                cache.keep(file, content, rows, self.digest)
         return rows
 
     def _label_file(self, category: int, colours: Palette | None, job: Job) -> list[Result]:
@@ -235,10 +264,17 @@ def _jobs(paths: Paths | Listing, out: str | Path | None) -> list[Job]:
     return list(zip(listing.files, free_stems(listing.files, folder) if folder else repeat(None)))
 
 
-def _rows(files: Generator[list[Result], None, None], description: str, total: int) -> Rows:
+def _rows(
+    files: Generator[list[Result], None, None],
+    description: str,
+    recalled: list[list[Result] | None],
+) -> Rows:
+    """`files` gives the rows of each file that is None in `recalled`."""
     with closing(files), reusing_freed_memory():  # closing stops the workers
-        for rows in track(files, description, total):
-            yield from rows
+        new = iter(track(files, description, recalled.count(None)))
+        for rows in recalled:
+            yield from rows or next(new)
+        next(new, None)  # ends the display
 
 
 @contextmanager
@@ -248,9 +284,17 @@ def _sampling(backend: str | None) -> Iterator[None]:
         yield
 
 
-def _sample_file(job: Job, card: ModelCard, backend: str | None, draw: Painter | None) -> list[Any]:
+def _sample_file(
+    job: Job, card: ModelCard, backend: str | None, draw: Painter | None, cache: AnswerCache | None
+) -> list[Any]:
     file, stem = job
     with row_for_failure(file) as pieces, _sampling(backend):
+        content = None
+        with suppress(OSError, PcmError):  # reading it says more
+            content = cache.content(file) if cache and file.is_file() else None
+        if cache and content and not stem and (kept := cache.rows(file, content, bool(draw))):
+            return kept
         scan = read_listed(file, textures=bool(stem))
-        pieces += sample_pieces(scan, str(file), card, draw, keep_scans=bool(stem))
+        for piece in sample_pieces(scan, str(file), card, draw, keep_scans=bool(stem)):
+            pieces.append(replace(piece, known=replace(piece.known, content=content)))
     return pieces

@@ -30,6 +30,11 @@ class Result(Mapping[str, Any]):
     area: float | None = None
     thickness: float | None = None  # None without two walls
     output: str | None = None  # the PLY that was written for it
+    your_label: str | None = None  # from the catalogue that `labels` names
+    your_cells: list[str] | None = field(default=None, repr=False)  # its other columns
+    content: str | None = field(default=None, repr=False)  # a digest of the file, once it is kept
+    coordinates: str | None = field(default=None, repr=False)  # their hash, as in a prepared set
+    cloud: np.ndarray | None = field(default=None, repr=False)  # the first of the model's points
     piece_count: int = field(default=1, repr=False)  # in its scan
     features: np.ndarray | None = field(default=None, repr=False)  # for `Classifier.similar`
     picture: bytes | None = field(default=None, repr=False)

@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
+from pcmamba.datasets.clouds import content_hash
+from pcmamba.datasets.fingerprint import POINTS
 from pcmamba.evaluation.predict import scan_views
 from pcmamba.inference.result import Result
 from pcmamba.models.file import ModelCard
@@ -40,11 +42,13 @@ def sample_pieces(
 ) -> list[SampledPiece]:
     scene = scene_of(scan, card)
     whole = Result(file, dropped=scan.dropped, removed=scene.removed, piece_count=len(scene.pieces))
+    whole = replace(whole, coordinates=content_hash(scan.vertices))
     sampled = []
     for number, piece in enumerate(scene.pieces, 1):
         clouds = scan_views(piece.scan, card)  # first, as it refuses what has no shape
         picture = draw(piece.scan, card) if draw else None
         known = replace(whole, piece=number, picture=picture, **asdict(measure(piece.scan)))
+        known = replace(known, cloud=clouds[0, :POINTS].copy())
         kept = piece.scan if keep_scans else None
         sampled.append(SampledPiece(known, clouds, kept, _too_few(piece.scan, card)))
     return sampled

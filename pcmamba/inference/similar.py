@@ -1,13 +1,18 @@
-"""The labelled pieces that are most like a new one."""
+"""The pieces that are most like one: a run's labelled ones, or other scans."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from pcmamba.datasets.identity import fingerprint, twin_groups
 from pcmamba.errors import PcmError
+from pcmamba.inference.result import Result
 from pcmamba.models.file import MODEL_FILE
 from pcmamba.models.gallery import GALLERY_FILE, read_gallery
+from pcmamba.ops.process import one_thread
+from pcmamba.progress import track
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,21 @@ class LabelledPieces:
             Match(n, self.gallery.names[n], self.gallery.labels[n], float(cosines[n]))
             for n in np.argsort(-cosines, stable=True)[:count].tolist()
         ]
+
+
+def most_similar(query: np.ndarray, features: np.ndarray) -> list[tuple[int, float]]:
+    """Every row of `features` with its cosine to `query`, the highest first."""
+    cosines = (_unit(features) @ _unit(query)).clip(-1, 1)
+    order = np.argsort(-cosines, stable=True)
+    return list(zip(order.tolist(), cosines[order].tolist()))
+
+
+def same_pieces(results: Sequence[Result]) -> np.ndarray:
+    """For each result, the first one of the same piece: by fingerprint, and then by alignment."""
+    clouds = [np.asarray(result.cloud) for result in results]
+    with one_thread():
+        prints = [fingerprint(cloud) for cloud in track(clouds, "Comparing", len(clouds))]
+        return twin_groups(np.array(prints), clouds)
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

@@ -20,6 +20,8 @@ class Calibration(Record):
     samples: int | None = None
     confident: int | None = None
     precision: float | None = None
+    # Each class's mean features. Where they are given, `familiar_from` is a `nearness` to them.
+    centres: list[list[float]] = Field([], repr=False)
 
     def verdict(self, confidence: float, energy: float) -> Verdict:
         if energy < self.familiar_from:
@@ -33,6 +35,12 @@ def probabilities(logits: np.ndarray, temperature: float = 1.0) -> np.ndarray:
     """(clouds, passes, classes) -> (clouds, classes), from the mean logits of the passes."""
     mean = logits.mean(1, np.float64) / temperature
     return np.exp(mean - np.logaddexp.reduce(mean, 1, keepdims=True))
+
+
+def nearness(features: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """(clouds, width) -> (clouds,): the cosine to the nearest of the centres."""
+    lengths = np.outer(np.linalg.norm(features, axis=1), np.linalg.norm(centres, axis=1))
+    return (features @ centres.T / np.maximum(lengths, 1e-12)).max(1)
 
 
 def energy_score(logits: np.ndarray) -> np.ndarray:

@@ -56,7 +56,7 @@ def render_views(
     kept = np.random.default_rng(0).choice(len(cloud), min(len(cloud), MOST_POINTS), replace=False)
     kept = kept[first_copies(cloud[kept]) == np.arange(len(kept))]  # copies would shrink discs
     cloud, paint = cloud[kept] - cloud[kept[0]], paint[kept].astype(np.float32)
-    normals, radii = _discs(cloud)
+    normals, radii = discs(cloud)
 
     # x to the right, y up and z towards the eye, from the middle of the frame.
     cameras = np.stack([_camera(*view) for view in views])
@@ -76,7 +76,7 @@ def _camera(azimuth: float, elevation: float) -> np.ndarray:
     return np.stack([right, np.cross(eye, right), eye])
 
 
-def _discs(cloud: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def discs(cloud: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each point's normal, of either sign, and a radius that closes the gaps around it."""
     with one_thread():
         near = nearest_in(cloud, cloud, min(NEIGHBOURS, len(cloud)))

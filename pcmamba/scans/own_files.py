@@ -18,6 +18,12 @@ def sealed(table: bytes) -> bytes:
     return body + _seal(body)
 
 
+def sealed_workbook(archive: bytes) -> bytes:
+    """With a digest as the ZIP archive's comment, which no program keeps when it saves."""
+    body = archive[:-2] + SEAL_LENGTH.to_bytes(2, "little")
+    return body + _seal(body)
+
+
 def is_results_csv(path: Path) -> bool:
     """Whether `path` began as the output of `classify --csv`. It may have been corrected since."""
     return bool(RESULT_HEADINGS.match(first_bytes(path, 100)))
@@ -25,7 +31,8 @@ def is_results_csv(path: Path) -> bool:
 
 def is_untouched_csv(path: Path) -> bool:
     """Whether `path` is, to the byte, what `classify --csv` wrote: it holds nobody's work."""
-    if not is_results_csv(path):
+    is_workbook = path.suffix.lower() == ".xlsx" and first_bytes(path, 2) == b"PK"
+    if not (is_workbook or is_results_csv(path)):
         return False
     table = path.read_bytes()
     return table[-SEAL_LENGTH:] == _seal(table[:-SEAL_LENGTH])

@@ -40,7 +40,7 @@ def test_body_parts_get_their_usual_names_and_others_keep_theirs(pcm, write_scan
     write_scans(*(f"{name}/a.xyz" for name in names))
     counts = pcm("prepare", "terracotta", "scans", "--json").json["class_counts"]
     totals = {name: sum(each.values()) for name, each in counts.items()}
-    assert totals == {"arm": 2, "body": 1, "head": 1, "leg": 1, "Plinth": 1}
+    assert totals == dict.fromkeys(["arm", "hands", "body", "head", "feet", "Plinth"], 1)
     assert pcm("prepare", "folder", "scans", "--json").json["classes"] == sorted(names)
 
 

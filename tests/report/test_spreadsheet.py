@@ -1,6 +1,7 @@
 import csv
 import os
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pcmamba.inference.result import Result
-from pcmamba.report.spreadsheet import write_csv
+from pcmamba.report.spreadsheet import write_table
 from pcmamba.scans.own_files import is_results_csv, is_untouched_csv
 
 
@@ -24,15 +25,16 @@ def test_names_survive_and_figures_match(pcm, run):
     stored = Path("new/a.csv").read_bytes()
     assert stored.startswith(b"\xef\xbb\xbf") and stored.count(b"\r\n") == stored.count(b"\n") == 3
     good, bad = rows_of("new/a.csv")
-    assert (good["file"], good["label"], good["error"]) == (str(scan), "rod", "")
+    assert (good["file"], good["label"], good["error"]) == (f"../{scan}", "rod", "")
     for name, chance in outcome.json[0]["probabilities"].items():
         assert float(good[f"P({name})"]) == pytest.approx(chance, abs=5e-5)
     assert (bad["file"], bad["label"], bad["error"][:12]) == ("gone.ply", "", "no such file")
 
 
 @pytest.mark.parametrize("name", ["=1+1.ply", "-a.ply", "@a", "+a", " =a", "007", "1-2", "1.e57"])
-def test_what_excel_would_convert_stays_text(tmp_path, name):
-    write_csv(tmp_path / "a.csv", [Result(name, name), Result("007.ply", "e")], [name])
+def test_what_excel_would_convert_stays_text(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    write_table(tmp_path / "a.csv", [Result(name, name), Result("007.ply", "e")], [name])
     guarded, ordinary = rows_of(tmp_path / "a.csv")
     assert (guarded["file"], guarded["label"]) == (f"./{name}", f"'{name}")
     assert (ordinary["file"], ordinary["label"]) == ("007.ply", "e")
@@ -41,7 +43,8 @@ def test_what_excel_would_convert_stays_text(tmp_path, name):
 @given(st.text('=+-@\t\r\n",; 0a俑', min_size=1))
 def test_any_name_comes_back_and_is_no_formula(tmp_path_factory, name):
     path = tmp_path_factory.getbasetemp() / "names.csv"
-    write_csv(path, [Result(name, name, error=name)], [name])
+    with chdir(path.parent):
+        write_table(path, [Result(name, name, error=name)], [name])
     (row,) = rows_of(path)
     assert row["file"].removeprefix("./") == name
     assert not any(text.startswith(tuple("=+-@\t\r")) for text in (*row, *row.values()))
@@ -78,7 +81,7 @@ def test_undecodable_and_control_characters_are_spelt_out(pcm, run):
 
 
 def test_an_unfamiliar_piece_has_no_label_to_count(tmp_path):
-    write_csv(tmp_path / "a.csv", [Result("a", "head", 0.99, verdict="unfamiliar")], ["head"])
+    write_table(tmp_path / "a.csv", [Result("a", "head", 0.99, verdict="unfamiliar")], ["head"])
     (row,) = rows_of(tmp_path / "a.csv")
     assert (row["label"], row["confidence"], row["verdict"]) == ("", "", "unfamiliar")
 

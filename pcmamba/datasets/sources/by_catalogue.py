@@ -3,7 +3,14 @@
 from pathlib import Path
 
 from pcmamba.datasets.conversion import Skipped, SourceOptions
-from pcmamba.datasets.sources.catalogue import CHANCE, Catalogue, Listing, catalogue_in, no_headings
+from pcmamba.datasets.sources.catalogue import (
+    CHANCE,
+    Catalogue,
+    Listing,
+    catalogue_in,
+    no_headings,
+    read_catalogue,
+)
 from pcmamba.datasets.sources.headings import Chosen
 from pcmamba.datasets.sources.labelled import Labelled, holds_shape, is_text
 from pcmamba.datasets.sources.locate import inside_wrappers, mention_left_out
@@ -58,10 +65,7 @@ def _is_table(file: Path) -> bool:
 
 
 def _named(file: Path, chosen: Chosen, encoding: str) -> Catalogue:
-    tables = read_tables(file, encoding)
-    catalogue = catalogue_in(tables, chosen, file)
-    if catalogue is None:
-        raise PcmError(f"{no_headings(tables, chosen, file)}.")
+    catalogue = read_catalogue(file, chosen, encoding)
     if catalogue.listings and all(listing.guessed for listing in catalogue.listings):
         raise PcmError(f"{file}: holds only a model's guesses, which are no labels. {TICK}.")
     return catalogue
@@ -114,7 +118,7 @@ def labelled_by_catalogue(
     found, skipped = [], []
     for listing in catalogue.listings:
         matches = matches_of[listing.file]
-        if listing.guessed:
+        if listing.guessed or (listing.content and not listing.label):  # a note, made in `review`
             continue
         if len(matches) == 1 and listing.label:
             found.append(Labelled(matches[0], listing.label, listing.statue))

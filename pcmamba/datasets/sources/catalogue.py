@@ -2,19 +2,21 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from math import isclose
 from pathlib import Path
 
+from pcmamba.datasets.sources.cells import from_text
 from pcmamba.datasets.sources.headings import USUAL, Chosen, find_columns, plain, quoted_headings
 from pcmamba.datasets.sources.names import folded
-from pcmamba.datasets.sources.tables import Table
+from pcmamba.datasets.sources.tables import Table, read_tables
 from pcmamba.errors import PcmError
 
 UNKNOWN = {"", "-", "–", "—", "?", "n/a", "#n/a", "na", "none", "null", "unknown", "未知", "不详"}
 UNTICKED = UNKNOWN | {"0", "n", "no", "false", "nein", "non", "falsch", "faux", "否"}
 CHANCE = re.compile(r"P\((.+)\)")  # the heading of a class's probability in results
+PIECE, CONTENT = "piece in scan", "scan digest"  # the headings that `pcm review` adds
 HEADER_WITHIN = 100  # rows that are not empty
 
 
@@ -25,6 +27,8 @@ class Listing:
     label: str
     statue: str
     guessed: bool = False  # the label is a model's, and nobody has checked it
+    piece: int = field(default=1, compare=False)  # of a scan with several
+    content: str = field(default="", compare=False)  # the scan's digest, when it was labelled
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,18 @@ class Catalogue:
     header: list[str]
     columns: dict[str, int]
     listings: list[Listing]
+    table: Table
+
+    @property
+    def other_columns(self) -> dict[int, str]:
+        """Where they are, and their headings: all but the file, the label and our own."""
+        ours = {self.columns["file"], self.columns["label"], *_own_columns(self.header).values()}
+        headings = enumerate(cell.strip() for cell in self.header)
+        return {place: heading for place, heading in headings if heading and place not in ours}
+
+    def cell(self, listing: Listing, place: int) -> str:
+        row = self.table.rows[listing.row - 1]
+        return from_text(row[place].strip()) if place < len(row) else ""
 
     @property
     def headings(self) -> set[str]:
@@ -43,6 +59,19 @@ class Catalogue:
         if "statue" not in self.columns:
             taken.append("no statue")
         return f"Labels come from {self.path.name}, with the columns: {', '.join(taken)}."
+
+
+def read_catalogue(path: Path, chosen: Chosen, encoding: str) -> Catalogue:
+    tables = read_tables(path, encoding)
+    catalogue = catalogue_in(tables, chosen, path)
+    if catalogue is None:
+        raise PcmError(f"{no_headings(tables, chosen, path)}.")
+    return catalogue
+
+
+def holds_results(header: list[str]) -> bool:
+    headings = {plain(cell) for cell in header}
+    return {"confidence", "verdict"} <= headings or any(map(CHANCE.fullmatch, header))
 
 
 def catalogue_in(tables: list[Table], chosen: Chosen, path: Path) -> Catalogue | None:
@@ -81,7 +110,7 @@ def _parsed(table: Table, chosen: Chosen, path: Path) -> Catalogue | None:
             if table.open_quote:
                 raise PcmError(f"{path}: row {len(table.rows) + 1} opens a quote. Close it.")
             body = [(number, row) for number, row in filled[place + 1 :] if row != header]
-            return Catalogue(path, header, columns, _listings(header, columns, body, path))
+            return Catalogue(path, header, columns, _listings(header, columns, body, path), table)
     return None
 
 
@@ -89,7 +118,7 @@ def _listings(
     header: list[str], columns: dict[str, int], body: list[tuple[int, list[str]]], path: Path
 ) -> list[Listing]:
     headings = [plain(cell) for cell in header]
-    is_results = {"confidence", "verdict"} <= set(headings) or any(map(CHANCE.fullmatch, header))
+    is_results, own = holds_results(header), _own_columns(header)
     # A column that the user added beside the model's holds no guesses.
     guesses = is_results and headings[columns["label"]] == "label"
     listings, statue_cells = [], {}
@@ -102,13 +131,23 @@ def _listings(
         file, label, statue = ("" if folded(cell) in UNKNOWN else cell for cell in cells.values())
         if file and label:
             statue_cells[number] = cells["statue"]
-        if guesses:
-            label = label.removeprefix("'")  # which keeps a class called 007 from being a number
+        if own or guesses:
+            label, statue = from_text(label), from_text(statue)
         if file or label or statue:
             guessed = guesses and not _is_decided(label, header, row)
-            listings.append(Listing(number, file, label, statue, guessed))
-    _refuse_merged_statues(statue_cells, path)
+            ours = {name: row[place].strip() for name, place in own.items() if place < len(row)}
+            piece = int(ours[PIECE]) if re.fullmatch(r"\d{1,6}", ours.get(PIECE, "")) else 1
+            content = ours.get(CONTENT, "")
+            listings.append(Listing(number, file, label, statue, guessed, piece, content))
+    if CONTENT not in own:
+        _refuse_merged_statues(statue_cells, path)
     return listings
+
+
+def _own_columns(header: list[str]) -> dict[str, int]:
+    """Those that `review` or `classify` added. Elsewhere, `piece` may be an inventory number."""
+    headings = {CONTENT: CONTENT, PIECE: "piece" if holds_results(header) else PIECE}
+    return {name: header.index(heading) for name, heading in headings.items() if heading in header}
 
 
 def _is_decided(label: str, header: list[str], row: list[str]) -> bool:

@@ -26,6 +26,7 @@ class Table:
     rows: list[list[str]]
     sheet: str = ""
     open_quote: bool = False  # in the row after the last, which swallowed all the rest
+    delimiter: str = ","
 
 
 def read_tables(path: Path, encoding: str) -> list[Table]:
@@ -48,7 +49,7 @@ def read_tables(path: Path, encoding: str) -> list[Table]:
             *rows, last = csv.reader(stream, delimiter=delimiter, skipinitialspace=True)
         except csv.Error:
             continue
-        tables.append(Table(rows, open_quote=last != [END]))
+        tables.append(Table(rows, open_quote=last != [END], delimiter=delimiter))
     return tables
 
 
