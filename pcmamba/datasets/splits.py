@@ -17,6 +17,7 @@ FEWEST_IN_TRAIN = 3  # a class this rare gives nothing away
 class SplitRules:
     published: bool = False  # the source's splits stand, even where they share twins
     remembered: bool = False  # a set that grows: samples keep the split they had before
+    fewest: int = 0  # of each class, which stay in train even if a split is then empty
     most_val: float = 500
     most_test: float = inf
 
@@ -71,10 +72,10 @@ def assign_splits(members: Sequence[Member], rules: SplitRules, seed: int) -> li
     units = sorted(_units(members, rules.published), key=lot)
     for unit in units:
         _place(unit, set(drawn))
-    _draw_all(units, drawn)
+    _draw_all(units, drawn, rules.fewest)
     torn = [unit for unit in units if unit.is_torn]
     if torn and _is_starved(units, drawn):
-        _draw_again(units, torn, drawn)
+        _draw_again(units, torn, drawn, rules.fewest)
     for unit in units:
         if len(unit.claims) > 1 and not unit.free:
             _report_move(unit)
@@ -123,9 +124,9 @@ def _report_move(unit: _Unit) -> None:
     log.warning(f"{what} were in {sides}; all are now in {unit.split}.")
 
 
-def _draw_all(units: list[_Unit], drawn: dict[Split, float]) -> None:
+def _draw_all(units: list[_Unit], drawn: dict[Split, float], fewest: int) -> None:
     for split, most in drawn.items():
-        _draw([unit for unit in units if unit.split in ("train", split)], split, most)
+        _draw([unit for unit in units if unit.split in ("train", split)], split, most, fewest)
 
 
 def _is_starved(units: list[_Unit], drawn: dict[Split, float]) -> bool:
@@ -139,7 +140,9 @@ def _is_starved(units: list[_Unit], drawn: dict[Split, float]) -> bool:
     )
 
 
-def _draw_again(units: list[_Unit], torn: list[_Unit], drawn: dict[Split, float]) -> None:
+def _draw_again(
+    units: list[_Unit], torn: list[_Unit], drawn: dict[Split, float], fewest: int
+) -> None:
     """Statues that were named late each have pieces in train, and cannot all stay there."""
     for unit in torn:
         unit.split, unit.free = "train", True
@@ -147,14 +150,14 @@ def _draw_again(units: list[_Unit], torn: list[_Unit], drawn: dict[Split, float]
     def share_trained(unit: _Unit) -> float:
         return sum(member.earlier == "train" for member in unit.members) / len(unit.members)
 
-    _draw_all(sorted(units, key=share_trained), drawn)
+    _draw_all(sorted(units, key=share_trained), drawn, fewest)
     log.warning(
         f"The earlier split parted {len(torn)} statues or sets of twins, so these were split anew. "
         "Earlier runs have seen part of the new test split: train again for a full score."
     )
 
 
-def _draw(units: list[_Unit], split: Split, most: float) -> None:
+def _draw(units: list[_Unit], split: Split, most: float, fewest: int) -> None:
     """Move free units from train to `split`, until each class has about its share there."""
     totals: Counter[str | None] = Counter()
     held: Counter[str | None] = Counter()
@@ -164,9 +167,9 @@ def _draw(units: list[_Unit], split: Split, most: float) -> None:
             held.update(unit.labels)
     share = min(SHARES[split], most / max(totals.total(), 1))
 
-    def leaves_enough(unit: _Unit, fewest: int) -> bool:
+    def leaves_enough(unit: _Unit, wanted: int) -> bool:
         return all(
-            totals[label] - held[label] - count >= max(fewest, totals[label] / 3)
+            totals[label] - held[label] - count >= max(wanted, fewest, totals[label] / 3)
             for label, count in unit.labels.items()
         )
 

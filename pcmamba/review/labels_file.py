@@ -29,6 +29,7 @@ Field = Literal["label", "statue", "note"]
 Decision = dict[Field, str]
 UNDECIDED: Decision = dict.fromkeys(get_args(Field), "")
 HEADER = ["file", "label", "statue", "note", PIECE, CONTENT]
+DELETED = ["\0"]  # stands for a row until the others no longer need their numbers
 NOTES = "note", "notes", "remarks", "comment", "备注"
 
 
@@ -62,6 +63,8 @@ class LabelsFile:
             before, self.catalogue = stamp(self.path), self._read()
             matched = self.matcher.match(self.catalogue, results)
             rows = [list(row) for row in self.catalogue.table.rows]
+            while not rows[-1]:
+                rows.pop()
             places = self._places(rows)
             for number, listing in matched.items():
                 if listing.content:
@@ -72,7 +75,7 @@ class LabelsFile:
                 return
             for change in changes:
                 self._apply(change, matched.get(change.id), rows, places, results[change.id])
-            self._write([row for row in rows if row != ["\0"]], before)
+            self._write([row for row in rows if row != DELETED], before)
 
     def _apply(
         self,
@@ -98,7 +101,7 @@ class LabelsFile:
         ours = {places["file"], places[PIECE], places[CONTENT]}
         is_bare = not any(cell for place, cell in enumerate(row) if place not in ours)
         if is_bare and self.catalogue.header == HEADER:  # in the user's own list, every row stays
-            row[:] = ["\0"]
+            row[:] = DELETED
 
     def _is_renamed(self, listing: Listing, result: Result) -> bool:
         return not self.matcher.names(listing, result)

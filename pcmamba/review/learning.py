@@ -22,7 +22,7 @@ from pcmamba.models.calibration import Calibration, nearness, probabilities
 from pcmamba.models.file import ModelCard, load_model, read_card, write_tensors
 from pcmamba.models.lineage import Seen
 from pcmamba.progress import log
-from pcmamba.training.linear_probe import fit_output
+from pcmamba.training.linear_probe import fit_output, layer_of
 
 FEW = 5  # labels of a class
 OF_THE_SCAN = "only ", "shows more than one part"  # reasons for doubt that no last layer changes
@@ -98,7 +98,7 @@ def learn(classifier: Classifier, examples: Sequence[Example]) -> Lesson:
     statues = [folded(example.statue) for example in examples]
     hashes = [example.result.coordinates or "" for example in examples]
     folds = folds_by_statue(labels, statues, hashes, shapes, classifier.card.lineage)
-    old = _layer_of(classifier.network)
+    old = layer_of(classifier.network)
 
     def fitted(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The classes that `rows` have, their layer and their centres."""
@@ -205,14 +205,7 @@ def saved_head(path: Path, classifier: Classifier) -> Head | None:
         log.info(f"{path} was not learnt from this model, so it is not used. Learn again.")
         return None
     log.info(f"The guesses are those of {path}, which learnt from your labels.")
-    return Head(stored.card.classes, _layer_of(stored.network), stored.card.calibration)
-
-
-def _layer_of(network: Any) -> np.ndarray:
-    weight, bias = (
-        each.detach().cpu().numpy() for each in (network.output.weight, network.output.bias)
-    )
-    return np.c_[weight, bias].astype(np.float64)
+    return Head(stored.card.classes, layer_of(stored.network), stored.card.calibration)
 
 
 def _logits(layer: np.ndarray, features: np.ndarray) -> np.ndarray:

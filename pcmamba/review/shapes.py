@@ -7,15 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from pcmamba.report.render import CLAY, discs, render_views
-from pcmamba.scans.frame import fit_frame
-from pcmamba.scans.handling import FRAGMENT_HANDLING
+from pcmamba.scans.handling import InputHandling
+from pcmamba.scans.model_input import model_input
 from pcmamba.scans.sampling import first_copies, is_mesh, triangle_areas
 from pcmamba.scans.scan import Scan
 from pcmamba.scans.strays import far_points
 
 MOST_FACES = 400_000
 MOST_POINTS = 60_000
-FRAME_POINTS = 4096
+FRAME = InputHandling(points=512, frame="principal")
 THUMBNAIL = 192  # pixels
 
 
@@ -25,8 +25,7 @@ def packed(scan: Scan) -> bytes:
     The scan's `labels`, if it has any, are sent as `parts`.
     """
     scan = _lighter_mesh(scan) if is_mesh(scan) else _lighter_cloud(scan)
-    sample = scan.vertices[:: 1 + len(scan.vertices) // FRAME_POINTS]
-    frame = fit_frame(sample, FRAGMENT_HANDLING)
+    frame = model_input(scan, FRAME).frame
     positions = frame.apply(scan.vertices)
     positions -= (positions.min(0) + positions.max(0)) / 2
     radius = float(np.linalg.norm(positions, axis=1).max())

@@ -1,16 +1,23 @@
 """Fits a classifier's last layer alone, on fixed features. Five pieces a class are enough."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import log_softmax, softmax
+
+from pcmamba.models.calibration import probabilities
 
 # These were chosen with benchmarks/sorting.py.
 SHRINKAGE = 1.0  # times the mean variance, added to the variance along each axis
 # On the squared change from the old layer, for a class that it knows and for a new one.
 KNOWN_PENALTY, NEW_PENALTY = 3.0, 0.2
 STEPS = 100
+
+
+def layer_of(network: Any) -> np.ndarray:
+    """A classifier's last layer, as `fit_output` takes it."""
+    weight, bias = network.output.weight.detach().cpu(), network.output.bias.detach().cpu()
+    return np.c_[weight.numpy(), bias.numpy()].astype(np.float64)
 
 
 def fit_output(
@@ -24,6 +31,9 @@ def fit_output(
 
     It is logistic regression that is drawn towards the old layer, and weighs all classes alike.
     """
+    from scipy.optimize import minimize
+    from scipy.special import log_softmax
+
     inputs = np.c_[features.astype(np.float64), np.ones(len(features))]
     start = _inherited(inputs, labels, classes, old_layer, old_classes)
     whitening = _whitening(inputs[:, :-1], labels)
@@ -53,7 +63,7 @@ def _inherited(
     old_classes: Sequence[str],
 ) -> np.ndarray:
     """A new class starts as what the old layer took it for: a hand as an arm, say."""
-    chances = softmax(inputs @ old_layer.T, 1)
+    chances = probabilities((inputs @ old_layer.T)[:, None])
     return np.stack(
         [
             old_layer[old_classes.index(name)]

@@ -22,6 +22,7 @@ from pcmamba.runs import Environment, Run, RunRecord, RunResult, SeenRecord, cla
 from pcmamba.training.board import epoch_logger
 from pcmamba.training.job import Job
 from pcmamba.training.loop import Loop, Position
+from pcmamba.training.own_classes import fit_new_outputs, report_unpredicted
 from pcmamba.training.settings import Settings
 from pcmamba.training.start import load_start
 from pcmamba.training.step import trains_in_bfloat16
@@ -83,6 +84,8 @@ def _train_once(
 ) -> Trained:
     task, fresh = make_task(job, splits, device), not _has_weights(out, resume)
     origin = load_start(task.network, task.card, job.settings.start) if fresh else ""
+    if fresh:
+        fit_new_outputs(task)
     loop = Loop(task)
     with claim_run(_record(job, splits.digest, device), out, resume) as run:
         if (result := run.result) is None:
@@ -92,6 +95,7 @@ def _train_once(
             with epoch_logger(run, job.tensorboard) as on_epoch:
                 end = loop.train(run, lambda seconds: _estimate(job, seconds), on_epoch)
             card = task.finish(run)
+            report_unpredicted(task)
             if distributed.is_writer():
                 write_tensors(run.model_file, task.network.state_dict(), card)
             result = RunResult(

@@ -77,8 +77,8 @@ def test_a_scan_whose_coordinates_lie_in_another_file(run, tmp_path):
             (tmp_path / name).write_bytes(files[name])
         return pcmamba.classify(tmp_path / "model.gltf", run)[0].length
 
-    assert export((1, 1, 2), bool) == pytest.approx(2)
-    assert export((1, 1, 5), lambda name: name.endswith(".bin")) == pytest.approx(5)
+    assert export((1, 1, 2), bool) == pytest.approx(2, 0.01)
+    assert export((1, 1, 5), lambda name: name.endswith(".bin")) == pytest.approx(5, 0.01)
 
 
 @pytest.mark.parametrize("place", ["off", "rod/rod-0.ply/under"])

@@ -95,7 +95,7 @@ def test_nothing_is_written_over_a_change_an_open_file_or_a_broken_one(scans, ru
             session.decide(stale[:1])
         assert saved() == {"ball-0.ply": "ball"}
         mark.unlink()
-        (scans / "labels.csv").write_bytes(other := "file,label\nball-0.ply,头\n".encode("gbk"))
+        (scans / "labels.csv").write_bytes(other := "file,label\nball-0.ply,头部\n".encode("gbk"))
         with pytest.raises(pcmamba.PcmError, match="not utf-8"):
             session.decide(stale[:1])
         assert (scans / "labels.csv").read_bytes() == other
@@ -138,15 +138,13 @@ def test_the_learnt_model_is_an_ordinary_one_and_is_used_next_time(pcm, scans, r
     assert outcome.status and "seen" in outcome.err
 
 
-def test_labels_that_mean_nothing_score_no_better_than_chance(scans, run):
+def test_no_piece_is_scored_by_a_model_that_learnt_its_statue(scans, run):
     with sitting(scans, run) as session:
         for name in ids(session):  # each statue is a class, so nothing about it can be known
             decide(session, name, label=name[:-6], statue=name[:-6])
         report = session.learn()
     assert [each["after"] for each in report["classes"]] == [0, 0, 0]
-    assert any(remark.startswith("Never predicted") for remark in report["remarks"]) or all(
-        each["scored"] == 5 for each in report["classes"]
-    )
+    assert [each["scored"] for each in report["classes"]] == [5, 5, 5]
 
 
 def test_folds_keep_statues_and_twins_together_and_leave_out_what_was_seen():

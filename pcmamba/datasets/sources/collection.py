@@ -15,6 +15,8 @@ from pcmamba.scans.folders import files_below
 from pcmamba.scans.handling import FRAGMENT_HANDLING, InputHandling
 from pcmamba.scans.read import read_scan
 
+FEWEST_FRAGMENTS = 5  # a class can be learnt from five, so none of them is held back
+
 
 def convert(request: SourceOptions) -> Conversion:
     root = request.source.parent if request.source.is_file() else request.source
@@ -34,7 +36,7 @@ def convert(request: SourceOptions) -> Conversion:
         entries,
         len(entries),
         FRAGMENT_HANDLING if fragments else InputHandling(up=request.up, clean=True),
-        rules=SplitRules(remembered=True),
+        rules=SplitRules(remembered=True, fewest=FEWEST_FRAGMENTS if fragments else 0),
         skipped=skipped,
         isolate=fragments,
         groups_are_folders=catalogue is None,

@@ -210,6 +210,7 @@ async function poll() {
   setTimeout(poll, store.pieces.length ? 1000 : 200);
 }
 
+const middle = (box) => (box.left + box.right) / 2;
 const CLICKS = {
   accept: () => label(labelOf(current) || store.pieces[current].answer),
   next: () => upcoming().length && open(upcoming()[0]),
@@ -228,8 +229,11 @@ const CLICKS = {
     render();
   },
   tick() {
+    const strip = $("similar").getBoundingClientRect();
+    const isInSight = (card) => Math.abs(middle(card.getBoundingClientRect()) - middle(strip)) < strip.width / 2;
+    const ids = [...$("similar").querySelectorAll("button")].filter(isInSight).map((card) => Number(card.dataset.id));
     if (ticked.size) ticked.clear();
-    else for (const { id } of similar) if (!labelOf(id)) ticked.add(id);
+    else for (const id of ids) if (!labelOf(id)) ticked.add(id);
     render();
   },
   more() {

@@ -5,7 +5,7 @@ import { decision, labelOf, store } from "./store.js";
 export const $ = (id) => document.getElementById(id);
 const number = (value) => value.toLocaleString("en");
 const size = (value) => value.toLocaleString("en", { maximumSignificantDigits: 3 });
-const percent = (share) => `${Math.round(100 * share)} %`;
+const percent = (share) => `${Math.round(100 * share)}\u00a0%`;
 const sentence = (text) => (text ? `${text[0].toUpperCase()}${text.slice(1)}.` : "");
 const shortName = (piece) => piece.name.split("/").at(-1);
 
@@ -96,7 +96,7 @@ export function showPiece(piece, ticked) {
   };
   const known = Object.entries(sizes).filter(([, value]) => value);
   fill($("sizes"), known.flatMap(([name, value]) => [make("dt", {}, name), make("dd", {}, value)]));
-  $("surface").textContent = piece.surface && `Its surface: ${piece.surface}.`;
+  $("surface").textContent = piece.surface && `Its surface: ${piece.surface.replaceAll(" %", "\u00a0%")}.`;
 }
 
 export function showSimilar(similar, ticked) {
