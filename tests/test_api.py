@@ -15,9 +15,10 @@ import pcmamba
 from pcmamba.cli.main import app
 
 COMMANDS = {command.name: command.callback for command in app.registered_commands}
-CALLS = {"eval": ["evaluate", "robustness"], "runs": ["list_runs"]}
+CALLS = {"eval": ["evaluate", "robustness"], "runs": ["list_runs"], "review": ["review_scans"]}
 # A command's parameter, where the call names it otherwise; None for what only the terminal has.
 RENAMED = {"as_json": None, "corrupted": None, "runs": "run"}
+RENAMED |= {"file_and_folders": "file", "duplicates": None}  # the last is a call of its own
 
 
 def parameters(function):

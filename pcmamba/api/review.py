@@ -23,7 +23,7 @@ def review_scans(
     *,
     labels: str | Path | None = None,
     port: int = 0,
-    browser: bool = True,
+    no_browser: bool = False,
     file_column: str | None = None,
     label_column: str | None = None,
     statue_column: str | None = None,
@@ -37,7 +37,7 @@ def review_scans(
         # A warning, so that a program that has not set up logging shows the address too.
         log.warning(f"Review at {running.url}")
         log.info(f"Each decision is saved in {path} at once. Press Ctrl-C here to stop.")
-        if browser:
+        if not no_browser:
             threading.Thread(target=webbrowser.open, args=[running.url], daemon=True).start()
         with suppress(KeyboardInterrupt):
             while not running.session.stopping.wait(1):

@@ -38,7 +38,7 @@ def command(
         model,
         labels=labels,
         port=port,
-        browser=not no_browser,
+        no_browser=no_browser,
         file_column=file_column,
         label_column=label_column,
         statue_column=statue_column,

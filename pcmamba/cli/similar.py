@@ -14,7 +14,7 @@ EXAMPLE = "pcm similar fragment.ply ./scans"
 
 
 def command(
-    paths: Annotated[
+    file_and_folders: Annotated[
         list[Path],
         Argument(metavar="[FILE] FOLDER...", help="A scan, and where to look.", readable=False),
     ],
@@ -31,6 +31,7 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Find the pieces that are most like one, or second scans of one piece."""
+    paths = file_and_folders
     if duplicates and count:
         raise UsageError("--duplicates lists every group. Leave --count out.")
     if not duplicates and len(paths) < 2:

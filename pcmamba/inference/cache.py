@@ -33,13 +33,13 @@ DIGEST_BYTES = 32
 
 
 class AnswerCache:
-    def __init__(self, model: str, *conditions: str) -> None:
+    def __init__(self, model: str, *conditions: str, keeps: bool = True) -> None:
         """`conditions` are all else that an answer depends on, besides the file and our code."""
         self.model = model
         chosen = os.environ.get("PCM_CACHE")
         root = Path(chosen).expanduser() if chosen else user_cache_path("pcmamba", False)
         name = _digest(json.dumps([_software(), model, *conditions]).encode()).hex()[:32]
-        self.folder = None if chosen == "off" else root.absolute() / "answers" / name
+        self.folder = root.absolute() / "answers" / name if keeps and chosen != "off" else None
         if self.folder:
             with suppress(OSError):  # without a cache the work is only slower
                 self.folder.mkdir(0o700, parents=True, exist_ok=True)

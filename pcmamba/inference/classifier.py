@@ -145,8 +145,12 @@ class Classifier:
         return digest.hexdigest()
 
     def open_cache(self) -> AnswerCache:
-        """The answers that this model has given on this kind of device."""
-        return AnswerCache(self.digest, self.device.type, self.backend or "")
+        """The answers that this model has given on this kind of device.
+
+        A plug-in's code may depend on anything, so nothing is kept for a model that needs one.
+        """
+        conditions = self.device.type, self.backend or ""
+        return AnswerCache(self.digest, *conditions, keeps=not self.card.plugins)
 
     def label_files(
         self,

@@ -21,14 +21,16 @@ class CatalogueMatcher:
 
     def match(self, catalogue: Catalogue, results: Sequence[Result]) -> dict[int, Listing]:
         """For rows of `results`, their listings. The content decides first, then the name."""
-        row_at, contents = {}, {}
+        row_at: dict[tuple[Path | None, int], int] = {}
+        contents: dict[Path | None, str | None] = {}
         with_content = defaultdict(list)
         for row, result in enumerate(results):
             place, piece = self.places[result.file or ""], result.piece or 1
             row_at[place, piece], contents[place] = row, result.content
             with_content[result.content, piece].append(row)
 
-        matched, others = {}, []
+        matched: dict[int, Listing] = {}
+        others = []
         for listing in reversed(catalogue.listings):  # of two rows for a piece, the later counts
             named = self._named(listing.file)
             if listing.guessed:

@@ -155,7 +155,9 @@ def load_model(source: str | Path, device: torch.device | str = "cpu") -> Stored
         cause = f"{card.plugins[0].file} has changed" if card.plugins else "damaged"
         raise PcmError(f"{path}: {cause} (its weights do not fit its architecture).")
     centres = card.calibration.centres if card.calibration else []
-    if any(len(centre) != tensors.get("output.weight", torch.empty(0)).shape[-1] for centre in centres):
+    if any(
+        len(centre) != tensors.get("output.weight", torch.empty(0)).shape[-1] for centre in centres
+    ):
         raise PcmError(f"{path}: damaged (its calibration does not fit its weights).")
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise PcmError(f"{path}: damaged (some weights are not finite).")

@@ -9,7 +9,6 @@ import numpy as np
 
 from pcmamba.ablation.results import Ablation, Comparison, VariantScore
 from pcmamba.ablation.study import StudySummary
-from pcmamba.datasets.sources.cells import as_text
 from pcmamba.progress import duration
 from pcmamba.report import console
 from pcmamba.report.analyses import draw_analyses

@@ -5,9 +5,9 @@ import io
 from pathlib import Path
 from typing import Any
 
+from pcmamba.datasets.sources.cells import as_text
 from pcmamba.progress import log
 from pcmamba.report.console import as_json, plain
-from pcmamba.report.spreadsheet import as_text
 from pcmamba.runs import free_folder
 from pcmamba.storage import write_text
 

@@ -109,9 +109,9 @@ def _workbook(rows: list[list[Any]]) -> bytes:
                 sheet.cell(number, column, text).data_type = "s"  # and never a formula
             elif value != "":
                 sheet.cell(number, column, value)
-    for cell, column in zip(sheet[1], zip(*rows)):
+    for cell, values in zip(sheet[1], zip(*rows)):
         cell.font = Font(bold=True)
-        widest = max(len(str(value or "")) for value in column)
+        widest = max(len(str(value or "")) for value in values)
         sheet.column_dimensions[cell.column_letter].width = min(widest + 4, 50)
     sheet.auto_filter.ref = sheet.dimensions
     workbook.save(data := io.BytesIO())

@@ -18,6 +18,7 @@ from pcmamba.evaluation.cross_validation import Folds, folds_by_statue
 from pcmamba.inference.answer import _reason
 from pcmamba.inference.classifier import Classifier
 from pcmamba.inference.result import Result
+from pcmamba.models.base import PointClassifier
 from pcmamba.models.calibration import Calibration, nearness, probabilities
 from pcmamba.models.file import ModelCard, load_model, read_card, write_tensors
 from pcmamba.models.lineage import Seen
@@ -87,6 +88,8 @@ class Lesson:
 
 def learn(classifier: Classifier, examples: Sequence[Example]) -> Lesson:
     """The model learns from every example. Its score and verdicts come from cross-validation."""
+    if not isinstance(classifier.network, PointClassifier):
+        raise PcmError("This is a plug-in's model. Teach it with `pcm prepare` and `pcm finetune`.")
     classes = sorted({example.label for example in examples})
     if len(classes) < 2:
         raise PcmError(
@@ -109,7 +112,8 @@ def learn(classifier: Classifier, examples: Sequence[Example]) -> Lesson:
         return known, layer, centres
 
     logits = np.full((len(labels), len(classes)), -np.inf)
-    near, guesses = np.zeros(len(labels)), {}
+    near = np.zeros(len(labels))
+    guesses: dict[int, str] = {}
     for train, test in folds:
         known, layer, centres = fitted(train)
         logits[np.ix_(test, known)] = _logits(layer, features[test])

@@ -24,6 +24,7 @@ from pcmamba.report import outputs
 from pcmamba.report.console import UNPRINTABLE, plain
 from pcmamba.review import learning
 from pcmamba.review.labels_file import Change, LabelsFile
+from pcmamba.scans.folders import HIDDEN
 from pcmamba.scans.scan import Scan
 
 SIMILAR = 12
@@ -40,11 +41,11 @@ class Session:
             raise UsageError(f"{classifier.path}: labels parts, and `review` is for classes.")
         self.folder, self.classifier, self.cache = folder, classifier, classifier.open_cache()
         outputs.check_folder("--labels", labels.parent)
+        self.model_file = labels.with_name(f"{labels.stem}-model.safetensors")
         self.files = self._scans(labels)
         self.labels = LabelsFile(labels, self.files, chosen, encoding)
         if labels.exists():
             log.info(self.labels.catalogue.describe())
-        self.model_file = labels.with_name(f"{labels.stem}-model.safetensors")
         self.head = learning.saved_head(self.model_file, classifier)
         self.lessons = 0  # how often the answers have changed, for open pages to notice
         self.results: list[Result] = []
@@ -152,10 +153,9 @@ class Session:
         return pieces[(result.piece or 1) - 1].scan
 
     def _scans(self, labels: Path) -> list[Path]:
-        listing = list_files(
-            self.folder, [labels, labels.with_name(f"{labels.stem}-model.safetensors")]
-        )
-        listing.left_out.pop("an earlier result", None)
+        listing = list_files(self.folder, [labels, self.model_file])
+        for reason in "an earlier result", HIDDEN:  # our own files are among these
+            listing.left_out.pop(reason, None)
         if outside := [file for file in listing.files if not self._is_inside(file)]:
             listing.left_out["a link that leads out of the folder"] = outside
         listing.announce()

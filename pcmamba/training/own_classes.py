@@ -7,6 +7,7 @@ import torch
 
 from pcmamba.evaluation.exposure import COLLECTIONS
 from pcmamba.evaluation.subset import Subset
+from pcmamba.models.base import PointClassifier
 from pcmamba.models.file import load_model
 from pcmamba.models.published import is_published_checkpoint
 from pcmamba.progress import log
@@ -22,7 +23,7 @@ def fit_new_outputs(task: Task) -> None:
     if not _is_collection(task) or start == "scratch" or is_published_checkpoint(Path(start)):
         return
     old, classes = load_model(start), task.card.classes
-    if old.card.task != "classes" or set(classes) <= set(old.card.classes):
+    if not isinstance(old.network, PointClassifier) or set(classes) <= set(old.card.classes):
         return
     old_layer, pieces = layer_of(old.network), _some_of_each(task.splits.train)
     if old_layer.shape[1] != task.network.output.in_features + 1:

@@ -143,7 +143,7 @@ def test_bad_files_are_named_and_the_rest_are_written(pcm, write_scans, cloud):
 
 
 def test_adding_and_renaming_scans_keeps_earlier_pieces_in_their_splits(pcm, write_scans, samples):
-    write_scans(*(f"{label}/{n}.xyz" for label in ("arm", "leg") for n in range(6)))
+    write_scans(*(f"{label}/{n}.xyz" for label in ("arm", "leg") for n in range(8)))
     pcm("prepare", "terracotta", "scans")
     before = {sample.hash: sample.split for sample in samples("terracotta").values()}
     write_scans(*(f"arm/new{n}.xyz" for n in range(6)))
@@ -151,7 +151,7 @@ def test_adding_and_renaming_scans_keeps_earlier_pieces_in_their_splits(pcm, wri
     assert pcm("prepare", "terracotta", "scans", "--seed", "5").status == 0
     after = {sample.hash: sample.split for sample in samples("terracotta").values()}
     assert set(before.values()) == {"train", "val", "test"}
-    assert len(after) == 18
+    assert len(after) == 22
     assert before.items() <= after.items()
 
 

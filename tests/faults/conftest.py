@@ -41,7 +41,7 @@ class Work:
 
 @pytest.fixture(params=COMMANDS)
 def work(request, pcm):
-    tiny.write_classes(Path("scans"), 5)
+    tiny.write_classes(Path("scans"), 7)
     Path("study.yaml").write_text(STUDY)
     assert pcm("prepare", "terracotta", "scans").status == 0
     resume = ["--resume"] if request.param in ("pretrain", "finetune") else []

@@ -38,7 +38,7 @@ def test_an_unseen_shape_gets_its_class(classifier, name):
     assert chances(result).sum() == pytest.approx(1)
     assert " ".join(dict(result)) == (
         "file label confidence probabilities verdict error dropped "
-        "piece removed reason length width depth area thickness output"
+        "piece removed reason shares length width depth area thickness output your_label"
     )
 
 

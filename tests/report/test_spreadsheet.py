@@ -28,7 +28,7 @@ def test_names_survive_and_figures_match(pcm, run):
     assert (good["file"], good["label"], good["error"]) == (f"../{scan}", "rod", "")
     for name, chance in outcome.json[0]["probabilities"].items():
         assert float(good[f"P({name})"]) == pytest.approx(chance, abs=5e-5)
-    assert (bad["file"], bad["label"], bad["error"][:12]) == ("gone.ply", "", "no such file")
+    assert (bad["file"], bad["label"], bad["error"][:12]) == ("../gone.ply", "", "no such file")
 
 
 @pytest.mark.parametrize("name", ["=1+1.ply", "-a.ply", "@a", "+a", " =a", "007", "1-2", "1.e57"])

@@ -134,7 +134,7 @@ def test_the_learnt_model_is_an_ordinary_one_and_is_used_next_time(pcm, scans, r
     assert pieces["slab.ply"]["verdict"] == "unfamiliar"
 
     pcmamba.prepare("terracotta", scans, data_dir=tmp_path / "data")
-    outcome = pcm("eval", report["file"], "--data", "terracotta")
+    outcome = pcm("eval", report["file"], "--data", "terracotta", "--split", "all")
     assert outcome.status and "seen" in outcome.err
 
 

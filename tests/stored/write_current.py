@@ -32,7 +32,7 @@ RUNS = ("classes", "stopped", "parts", "pretrained")
 
 
 def write_sets():
-    scans = tiny.write_classes("scans", 5, tiny.SHAPES[:2])
+    scans = tiny.write_classes("scans", 7, tiny.SHAPES[:2])
     pcmamba.prepare("terracotta", scans, data_dir=".")
     pcmamba.prepare("arrays", tiny.write_parts("parts.npz", 6), data_dir=".")
 

@@ -16,7 +16,8 @@ from pcmamba.errors import PcmError
 UNKNOWN = {"", "-", "–", "—", "?", "n/a", "#n/a", "na", "none", "null", "unknown", "未知", "不详"}
 UNTICKED = UNKNOWN | {"0", "n", "no", "false", "nein", "non", "falsch", "faux", "否"}
 CHANCE = re.compile(r"P\((.+)\)")  # the heading of a class's probability in results
-PIECE, CONTENT = "piece in scan", "scan digest"  # the headings that `pcm review` adds
+PIECE = "piece in scan"  # this heading and the next are added by `pcm review`
+CONTENT = "scan digest"
 HEADER_WITHIN = 100  # rows that are not empty
 
 

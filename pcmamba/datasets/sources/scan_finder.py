@@ -15,9 +15,10 @@ class ScanFinder:
         self.root = root
         self.by_ending: defaultdict[tuple[str, ...], list[Path]] = defaultdict(list)
         self.by_path: defaultdict[tuple[str, ...], list[Path]] = defaultdict(list)  # from the root
+        of_root = _folded(root.absolute().parts)
         for scan in scans:
             inside = scan.is_relative_to(root)
-            above = _folded(root.absolute().parts) if inside else ()
+            above = of_root if inside else ()
             below = _folded((scan.relative_to(root) if inside else scan).parent.parts)
             for name in {folded(scan.name), folded(scan.stem)}:
                 self.by_path[*below, name].append(scan)
