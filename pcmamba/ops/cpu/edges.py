@@ -46,7 +46,8 @@ def edge_sum(own: Tensor, other: Tensor, neighbours: Tensor, edges: Tensor) -> N
 
 def edge_sum_backward(grad: Tensor, *given: Tensor) -> None:
     _, _, neighbours, grad_own, grad_other = given
-    _sum_backward(grad, neighbours, grad_own, scattered := torch.zeros(grad_other.shape))
+    scattered = torch.zeros(grad_other.shape, dtype=torch.float32)
+    _sum_backward(grad, neighbours, grad_own, scattered)
     grad_other.copy_(scattered)
 
 
@@ -66,7 +67,8 @@ def neighbour_attention(*given: Tensor) -> None:
 
 def neighbour_attention_backward(grad: Tensor, *given: Tensor) -> None:
     *operands, grad_values = given
-    _attend_backward(grad, *operands, scattered := torch.zeros(grad_values.shape))
+    scattered = torch.zeros(grad_values.shape, dtype=torch.float32)
+    _attend_backward(grad, *operands, scattered)
     grad_values.copy_(scattered)
 
 
