@@ -146,7 +146,7 @@ class Predictor:
 
 def scan_views(scan: Scan, card: ModelCard) -> np.ndarray:
     """(views, points, 3): what a model is shown of a scan. The first is what a set stores."""
-    return model_inputs(scan, card.handling, card.views)
+    return model_inputs(scan, card.drawing, card.views)[:, : card.handling.points]
 
 
 @contextmanager

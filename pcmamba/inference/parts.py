@@ -28,11 +28,12 @@ def label_parts(predictor: Predictor, scan: Scan, file: str | None, category: in
     from scipy.spatial import KDTree
 
     card = predictor.card
-    sample = model_input(scan, card.handling)
-    sampled_parts = predictor.parts(sample.points[None], np.array([category]))[0]
+    sample = model_input(scan, card.drawing)
+    points = sample.points[: card.handling.points]
+    sampled_parts = predictor.parts(points[None], np.array([category]))[0]
     with np.errstate(over="ignore"):  # a stray point may lie at 1e300
         vertices = np.nan_to_num(sample.frame.apply(scan.vertices))
-    nearest = KDTree(sample.points).query(vertices, workers=torch.get_num_threads())[1]
+    nearest = KDTree(points).query(vertices, workers=torch.get_num_threads())[1]
     labels = sampled_parts.astype(np.int64)[nearest]
 
     first, end = card.part_offsets[category : category + 2]

@@ -32,7 +32,7 @@ def vertex_labels(scan: Scan, card: ModelCard, predicted: Predictions) -> np.nda
     from scipy.spatial import KDTree
 
     assert predicted.places is not None
-    view = model_input(scan, card.handling)
+    view = model_input(scan, card.drawing)
     rows, probabilities = predicted.places.rows[0], predicted.places.probabilities[0]
     with np.errstate(over="ignore"):  # a stray point may lie at 1e300
         vertices = np.nan_to_num(view.frame.apply(scan.vertices))

@@ -43,6 +43,8 @@ class ModelCard(Record):
     part_offsets: list[int] = []
     point_labels: list[str] = []  # of a classifier that was taught what each point is
     handling: InputHandling
+    # Where its set held more points than it looks at, a scan is drawn with as many, and then cut.
+    set_points: int | None = Field(None, ge=1, le=65_536)
     # Draws of a scan that are averaged. Sets hold one, so with one `eval` and `classify` agree.
     views: int = Field(1, ge=1, le=16)
     calibration: Calibration | None = None
@@ -63,6 +65,12 @@ class ModelCard(Record):
         ):
             raise ValueError("point_labels do not fit the architecture")
         return self
+
+    @property
+    def drawing(self) -> InputHandling:
+        """How a scan is drawn; the network gets the first `handling.points` of that."""
+        points = max(self.set_points or 0, self.handling.points)
+        return self.handling.model_copy(update={"points": points})
 
     def build(self) -> nn.Module:
         """The network, with fresh weights."""

@@ -88,6 +88,7 @@ class Task:
             classes=[] if self.outputs == "reconstruction" else self.splits.train.classes,
             part_offsets=index.part_offsets if self.outputs == "parts" else [],
             point_labels=index.point_labels if labels_points else [],
+            set_points=index.handling.points,
             handling=index.handling.model_copy(update={"points": settings.points}),
             origin={
                 "pcmamba": __version__,

@@ -143,7 +143,7 @@ def test_a_plain_evaluation_leaves_a_voted_one_alone(run):
 
 
 def test_eval_and_classify_give_a_scan_the_same_answer(tmp_path):
-    run = tiny.train_classes(tmp_path, settings=["points=2048", "epochs=1"])
+    run = tiny.train_classes(tmp_path, settings=["epochs=1"])  # on fewer points than the set has
     classifier = pcmamba.load(run)
     for scored in evaluate(run).predictions:
         result = classifier.classify(tmp_path / "scans" / scored.id)
