@@ -53,23 +53,25 @@ def write_scans(folder: Path, count: int) -> None:
 
 
 def classify_table(folder: Path, options: argparse.Namespace) -> str:
-    checkouts, rows = (options.earlier, CHECKOUT), []
+    earlier_model = ["--model", options.earlier.resolve() / "pcmamba" / "models" / "bundled"]
+    sides, rows = [(options.earlier, []), (CHECKOUT, earlier_model), (CHECKOUT, [])], []
     write_scans(folder / "few", 8)
-    for checkout in checkouts:  # compiles what is not yet cached
-        cost([*PCM, "classify", "few", "--report", "few.html"], folder, checkout)
+    for checkout, model in sides:  # compiles what is not yet cached
+        cost([*PCM, "classify", "few", "--report", "few.html", *model], folder, checkout)
         (folder / "few.html").unlink()
     for title, words in ("", ["--json"]), (" --report", ["--report", "sheet.html"]):
         print(f"classify{title}", file=sys.stderr)
-        times = []
-        for _ in range(options.turns):
-            for checkout in checkouts:
-                with TemporaryDirectory(dir=folder) as fresh:
-                    command = [*PCM, "classify", folder / "scans", *words]
-                    times.append(cost(command, Path(fresh), checkout).seconds)
-        before, now = min(times[::2]), min(times[1::2])
+        times = np.empty((options.turns, len(sides)))
+        for turn, side in np.ndindex(times.shape):
+            checkout, model = sides[side]
+            with TemporaryDirectory(dir=folder) as fresh:
+                command = [*PCM, "classify", folder / "scans", *words, *model]
+                times[turn, side] = cost(command, Path(fresh), checkout).seconds
+        before, *now = times.min(0)
         work = f"`pcm classify{title}`, {options.files:,} files"
-        rows.append([work, f"{before:.1f}", f"{now:.1f}", f"{before / now:.2f}x"])
-    return markdown_table([f"Seconds, best of {options.turns}", "Before", "Now", "Ratio"], rows)
+        rows.append([work, f"{before:.1f}", *(f"{t:.1f} ({before / t:.2f}x)" for t in now)])
+    header = f"Seconds, best of {options.turns}", "Before", "Now, same model", "Now, today's model"
+    return markdown_table(header, rows)
 
 
 def write_large(folder: Path) -> None:
