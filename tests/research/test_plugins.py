@@ -12,6 +12,7 @@ import pcmamba
 from pcmamba import registry
 from pcmamba.errors import PcmError, UsageError
 from pcmamba.inference.classifier import _loaded_once
+from pcmamba.models.pointnet import PointNetSettings
 from pcmamba.runs import Run
 from pcmamba.training.settings import resolve_settings
 
@@ -125,6 +126,21 @@ pcmamba.finetune("deep-sets", "terracotta", data={str(data)!r}, settings=setting
     assert run.record.environment.processes == 2 and run.history[0]["loss"] > 100
     assert {use.file for use in run.record.environment.plugins} == {"idea.py", "script.py"}
     assert (tmp_path / "started").read_text() == "x"
+
+
+def test_a_registered_architecture_labels_parts(pcm):
+    @pcmamba.register("model", "thin")
+    class Thin(PointNetSettings):
+        architecture: str
+        width: int = 4
+        pooled: int = 8
+
+    pcmamba.prepare("arrays", tiny.write_parts("parts.npz"))
+    settings = [*tiny.QUICK, "epochs=1"]
+    trained = pcmamba.finetune("thin", "shapenetpart", data="arrays", settings=settings)
+    loaded = pcmamba.load(trained.run)
+    assert isinstance(loaded.card.model, Thin) and loaded.network.backbone.pooled_width == 8
+    assert loaded.classify(tiny.shape("rod"), "rod").parts
 
 
 def test_an_own_model_joins_the_baselines(idea, data):
