@@ -57,9 +57,8 @@ class Loop:
         for step in track(range(first, self.steps), "Training", self.steps - first):
             losses = self.stepper(self.batches[step], learning_rate(settings, step, self.steps))
             # An epoch that release 0.1 began has fewer sums, and must not get partial ones.
-            self.sums = {
-                name: self.sums.get(name, 0) + losses[name] for name in self.sums or losses
-            }
+            summed = [name for name in losses if name in self.sums or not self.sums]
+            self.sums = {name: self.sums.get(name, 0) + losses[name] for name in summed}
             done = step + 1
             ends_epoch = done % self.batches.steps == 0
             if done == first + 1:  # the first step compiles kernels

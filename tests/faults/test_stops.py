@@ -27,7 +27,7 @@ SIGNALS = int(os.environ.get("PCM_KILLS", 2))  # of each kind, for each command
 def quick_saves(monkeypatch):
     """The state is saved at each epoch's end, and pictures are left blank."""
     monkeypatch.setattr(loop, "EPOCH_SAVE_SECONDS", 0)
-    monkeypatch.setattr(Figure, "savefig", lambda _, path: path.touch())
+    monkeypatch.setattr(Figure, "savefig", lambda _, path, **options: path.touch())
 
 
 def assert_nothing_half_made(whole):
