@@ -9,10 +9,12 @@ of made-up figures, which are like its training data. No answer of an earlier ru
 
 import argparse
 import json
+import logging
 import os
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 from urllib.request import urlopen
 
 import numpy as np
@@ -169,14 +171,12 @@ def page_times(folder: Path, model: str, rows) -> None:
     chosen = np.random.default_rng(0).permutation(len(rows))[:500]
     lines = [f"{rows[n].file},{labels[n]},{statues[n]}\n" for n in chosen]
     (folder / "labels.csv").write_text("file,label,statue\n" + "".join(lines))
-    kept, os.environ["PCM_CACHE"] = os.environ["PCM_CACHE"], "off"
     start = time.perf_counter()
-    with Review(folder, model) as review:
+    with mock.patch.dict(os.environ, PCM_CACHE="off"), Review(folder, model) as review:
         while not json.loads(get("state"))["pieces"]:
             time.sleep(0.05)
         get("shape?id=0")
         print(f"The first piece: {time.perf_counter() - start:.1f} s")
-    os.environ["PCM_CACHE"] = kept
     with Review(folder, model) as review:
         review.session.finished.wait()
         waits = [timed(get, f"shape?id={number}")[1] for number in range(20)]
@@ -193,6 +193,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0, help="the settings were chosen on seed 1")
     options = parser.parse_args()
     rng, model = np.random.default_rng(options.seed), options.model
+    logging.getLogger("pcmamba").setLevel(logging.ERROR)
     classifier = pcmamba.load(model)
     with tempfile.TemporaryDirectory() as name:
         six, scans = Path(name, "six"), Path(name, "scans")
@@ -214,8 +215,11 @@ def main() -> None:
         new = min(200, len(meshes) // 3)
         write_second_scans(scans, meshes, new, rng)
         again = timed(pcmamba.classify, scans, model)[1]
+        with mock.patch.dict(os.environ, PCM_CACHE="off"):
+            alone = timed(pcmamba.classify, scans / "again", model)[1]
         print(f"{len(meshes)} scans: {seconds:.1f} s. With {new} new ones: {again:.1f} s")
-        print(f"  and with none: {timed(pcmamba.classify, scans, model)[1]:.1f} s")
+        print(f"  the new ones alone: {alone:.1f} s", end="; ")
+        print(f"with none that is new: {timed(pcmamba.classify, scans, model)[1]:.1f} s")
         groups = [[Path(file).stem for file in group] for group in pcmamba.duplicates(scans, model)]
         true = {group[0] for group in groups if len(set(group)) == 1 < len(group)}
         false = sum(len(set(group)) > 1 for group in groups)

@@ -51,6 +51,11 @@ class CatalogueMatcher:
             matched.setdefault(row, listing)
         return matched
 
+    def labelled(self, catalogue: Catalogue) -> set[str]:
+        """The files that have a label, going by their names alone."""
+        named = {self._named(listing.file) for listing in catalogue.listings if listing.label}
+        return {file for file, place in self.places.items() if place in named}
+
     def names(self, listing: Listing, result: Result) -> bool:
         """Whether the listing's cell still leads to the result's file."""
         return self._named(listing.file) == self.places[result.file or ""]

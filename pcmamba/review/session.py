@@ -28,6 +28,7 @@ from pcmamba.scans.folders import HIDDEN
 from pcmamba.scans.scan import Scan
 
 SIMILAR = 12
+FIRST = 20  # scans without a label, to begin on while the labelled ones are read
 LONGEST_TEXT = 2000
 
 
@@ -51,13 +52,14 @@ class Session:
         self.results: list[Result] = []
         self.failures: list[str] = []
         self.done = 0  # files
+        self.needed = len(self.files)  # of them, until all that have labels are done
         self.lock, self.learning = threading.RLock(), threading.Lock()
         self.stopping, self.finished = threading.Event(), threading.Event()
 
     def classify(self) -> None:
-        """The long job, for a thread of its own. What was classified before comes first."""
+        """The long job, for a thread of its own."""
         try:
-            files = sorted(self.files, key=lambda file: not self.cache.recall(file))
+            files = self._in_order()
             with closing(self.classifier.classify_files(Listing(files), cache=self.cache)) as rows:
                 for row in rows:
                     if self.stopping.is_set():
@@ -115,6 +117,8 @@ class Session:
                 self.labels.save(changes, self.results)
 
     def learn(self) -> dict[str, Any]:
+        if self.done < self.needed and not self.finished.is_set():
+            raise PcmError("Some of the labelled scans are still being read. Try again shortly.")
         with self.learning:
             with self.lock:
                 decisions = self.labels.decisions(self.results)
@@ -163,6 +167,21 @@ class Session:
         if not files:
             raise PcmError(f"{self.folder}: holds no scans.")
         return files
+
+    def _in_order(self) -> list[Path]:
+        """What was classified before, a few to work on, what learning needs, and the rest."""
+        with self.lock:
+            has_label = self.labels.matcher.labelled(self.labels.catalogue)
+        known, labelled, new = [], [], []
+        for file in self.files:
+            if self.cache.recall(file):
+                known.append(file)
+            elif str(file) in has_label:
+                labelled.append(file)
+            else:
+                new.append(file)
+        self.needed = len(known) + (len(new[:FIRST]) + len(labelled) if labelled else 0)
+        return [*known, *new[:FIRST], *labelled, *new[FIRST:]]
 
     def _is_inside(self, file: Path) -> bool:
         return Path(realpath(file)).is_relative_to(realpath(self.folder))

@@ -147,6 +147,16 @@ def test_no_piece_is_scored_by_a_model_that_learnt_its_statue(scans, run):
     assert [each["scored"] for each in report["classes"]] == [5, 5, 5]
 
 
+def test_unlabelled_scans_come_first_and_learning_waits_for_every_label(scans, run):
+    (scans / "labels.csv").write_text("file,label\nball-0.ply,ball\nball-1.ply,rod\n")
+    review = Review(scans, run)
+    with pytest.raises(pcmamba.PcmError, match="still being read"):
+        review.session.learn()
+    with review:
+        review.session.finished.wait()
+        assert list(ids(review.session))[-2:] == ["ball-0.ply", "ball-1.ply"]
+
+
 def test_folds_keep_statues_and_twins_together_and_leave_out_what_was_seen():
     shapes = np.random.default_rng(0).normal(scale=100, size=(8, 59)).astype(np.float32)
     shapes[3] = shapes[0]

@@ -44,13 +44,12 @@ function filters() {
 /** The pieces that the search and the filter leave, those most worth a look first. */
 function queue() {
   const fits = filters()[$("filter").value] ?? Object.values(FILTERS)[0];
-  const words = $("search").value.toLowerCase().split(/\s+/);
+  const words = $("search").value.toLowerCase().split(/\s+/).filter(Boolean);
   const isFound = (piece) => {
     const text = [piece.name, ...Object.values(decision(piece.id))].join(" ").toLowerCase();
     return words.every((word) => text.includes(word));
   };
-  const rank = (piece) => ({ unfamiliar: 1, confident: 2 }[piece.verdict] ?? 0) + piece.chances[0][1];
-  return store.pieces.filter((piece) => fits(piece) && isFound(piece)).sort((a, b) => rank(a) - rank(b));
+  return store.ranked.filter((piece) => fits(piece) && (!words.length || isFound(piece)));
 }
 
 /** The queue from the piece after the current one, and round again. */

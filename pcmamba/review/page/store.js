@@ -4,10 +4,12 @@ import { unpack } from "./viewer.js";
 
 const UNDECIDED = { label: "", statue: "", note: "" };
 const SHAPES_KEPT = 12;
+const VERDICTS = { unfamiliar: 1, confident: 2 };
+const certainty = (piece) => (VERDICTS[piece.verdict] ?? 0) + piece.chances[0][1];
 const shapes = new Map();
 let last = Promise.resolve();
 
-export const store = { pieces: [], decisions: {}, classes: [], spelt: {}, lessons: 0, undoable: [] };
+export const store = { pieces: [], ranked: [], decisions: {}, classes: [], spelt: {}, lessons: 0, undoable: [] };
 export const decision = (id) => store.decisions[id] ?? UNDECIDED;
 /** The class of a piece's label, which the file may spell otherwise. */
 export const labelOf = (id) => decision(id).label && store.spelt[decision(id).label];
@@ -36,6 +38,7 @@ export async function refresh() {
   const told = JSON.stringify(rest);
   const hasChanged = pieces.length > 0 || told !== store.told;
   pieces.forEach((piece, offset) => (store.pieces[start + offset] = { ...piece, id: start + offset }));
+  if (pieces.length) store.ranked = [...store.pieces].sort((a, b) => certainty(a) - certainty(b));
   Object.assign(store, rest, { told });
   return hasChanged;
 }
