@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from pcmamba.errors import PcmError
 from pcmamba.evaluation.predict import Predictor
-from pcmamba.inference.point_labels import parts_shown, shares, vertex_labels
+from pcmamba.inference.point_labels import several_parts, shares, vertex_labels
 from pcmamba.inference.result import Result
 from pcmamba.inference.sampled import SampledPiece
 from pcmamba.models.calibration import Calibration
@@ -31,10 +31,10 @@ def answer(piece: SampledPiece, predictor: Predictor) -> Result:
     if predicted.places is not None:
         places = predicted.places.probabilities[0]
         labels = vertex_labels(piece.scan, card, predicted) if piece.scan else None
-        result, parts = replace(result, shares=shares(places), labels=labels), parts_shown(places)
+        result, parts = replace(result, shares=shares(places), labels=labels), several_parts(places)
     if piece.too_few:
         return _doubted(result, f"only {piece.too_few} points, too few to show its shape")
-    if len(parts) > 1 and result.verdict != "unfamiliar":
+    if parts and result.verdict != "unfamiliar":
         return _doubted(result, f"shows more than one part: {', '.join(parts)}")
     return replace(result, reason=_reason(result, card.calibration))
 

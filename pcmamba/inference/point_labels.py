@@ -4,12 +4,13 @@ import numpy as np
 
 from pcmamba.evaluation.predict import Predictions
 from pcmamba.models.file import ModelCard
-from pcmamba.models.point_labels import CLASSES, OTHER, POINT_LABELS
+from pcmamba.models.point_labels import BODY, CLASSES, OTHER, POINT_LABELS
 from pcmamba.scans.model_input import model_input
 from pcmamba.scans.scan import Scan
 
-CLEAR = 0.7  # the least probability of a place that surely shows its part
-SECOND_PART = 0.15  # of the worked face; a piece with this much of another part shows several
+CLEAR = 0.5  # the least probability of a place that shows its part
+OTHER_PARTS = 0.2  # of the worked face; with this much beside its largest, a piece shows several
+NAMED = 0.04  # likewise; a smaller part goes unnamed
 BLENDED = 3  # places that a vertex takes its label from
 
 
@@ -19,12 +20,14 @@ def shares(probabilities: np.ndarray) -> dict[str, float]:
     return dict(zip(POINT_LABELS, (counts / counts.sum()).tolist()))
 
 
-def parts_shown(probabilities: np.ndarray) -> list[str]:
-    """The parts that a fair share of the worked face clearly belongs to, the largest first."""
+def several_parts(probabilities: np.ndarray) -> list[str]:
+    """The parts of a piece that shows more than one, the largest first; else none."""
     worked = probabilities[probabilities.argmax(1) < OTHER, :OTHER]
-    clear = (worked >= CLEAR).sum(0)
-    enough = max(SECOND_PART * len(worked), 1)
-    return [CLASSES[part] for part in np.argsort(-clear, stable=True) if clear[part] >= enough]
+    clear = (worked >= CLEAR).sum(0) / max(len(worked), 1)
+    # Parts join through the body. An arm beside a leg is doubt, and not two parts.
+    if clear.sum() - clear.max() < OTHER_PARTS or clear[BODY] < NAMED:
+        return []
+    return [CLASSES[part] for part in np.argsort(-clear, stable=True) if clear[part] >= NAMED]
 
 
 def vertex_labels(scan: Scan, card: ModelCard, predicted: Predictions) -> np.ndarray:

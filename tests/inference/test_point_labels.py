@@ -10,7 +10,7 @@ import trimesh
 import pcmamba
 from pcmamba.datasets.breaking.geometry import Mesh, join, lathe
 from pcmamba.datasets.prepared import open_set
-from pcmamba.inference.point_labels import parts_shown
+from pcmamba.inference.point_labels import several_parts
 from pcmamba.models.point_labels import BODY, BREAK, COLOURS, HEAD, OTHER, POINT_LABELS
 from pcmamba.scans.write import write_ply
 
@@ -94,9 +94,11 @@ def test_a_model_that_was_taught_classes_alone_claims_no_shares(classifier):
         classifier.label_points(tiny.piece("ball"))
 
 
-def test_only_clear_places_count_as_a_second_part():
-    head, body, vague = np.eye(6)[HEAD], np.eye(6)[BODY], np.array([0.2, 0.5, 0.3, 0, 0, 0])
-    wall = np.eye(6)[BREAK]
-    assert parts_shown(np.array([head] * 6 + [body] * 3 + [wall] * 50)) == ["head", "body"]
-    assert parts_shown(np.array([head] * 6 + [vague] * 5)) == ["head"]
-    assert parts_shown(np.array([wall] * 5)) == []
+def test_several_parts_are_clear_ones_that_join_through_the_body():
+    arm, body, head, leg, _, wall = np.eye(6)
+    vague = np.array([0.25, 0.45, 0.3, 0, 0, 0])
+    assert several_parts(np.array([head] * 6 + [body] * 3 + [wall] * 50)) == ["head", "body"]
+    assert several_parts(np.array([head] * 9 + [body])) == []
+    assert several_parts(np.array([head] * 6 + [vague] * 5)) == []
+    assert several_parts(np.array([arm] * 6 + [leg] * 5)) == []
+    assert several_parts(np.array([wall] * 5)) == []
