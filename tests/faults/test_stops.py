@@ -35,7 +35,7 @@ def assert_nothing_half_made(whole):
     for file in Path("out").rglob("model.safetensors"):
         assert load_model(file).card.finished == (file.read_bytes() == whole[file])
     for file in Path("out").glob("[!.]*/set.json"):
-        assert len(open_set(file.parent).points) == 15
+        assert len(open_set(file.parent).points) == 21
 
 
 def test_a_kill_before_any_rename(pcm, work, quick_saves, monkeypatch):
