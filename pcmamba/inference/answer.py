@@ -9,6 +9,9 @@ from pcmamba.inference.result import Result
 from pcmamba.inference.sampled import SampledPiece
 from pcmamba.models.calibration import Calibration
 
+# Reasons for doubt that lie in the scan, whatever the classes are.
+TOO_SPARSE, SEVERAL_PARTS = "too few points to show its shape", "shows more than one part"
+
 
 def answer(piece: SampledPiece, predictor: Predictor) -> Result:
     """A piece is a batch of its own, so no other can touch its result."""
@@ -33,10 +36,10 @@ def answer(piece: SampledPiece, predictor: Predictor) -> Result:
         labels = vertex_labels(piece.scan, card, predicted) if piece.scan else None
         result, parts = replace(result, shares=shares(places), labels=labels), several_parts(places)
     if piece.too_few:
-        return _doubted(result, f"only {piece.too_few} points, too few to show its shape")
+        return _doubted(result, f"{TOO_SPARSE}: only {piece.too_few} of them")
     if parts and result.verdict != "unfamiliar":
-        return _doubted(result, f"shows more than one part: {', '.join(parts)}")
-    return replace(result, reason=_reason(result, card.calibration))
+        return _doubted(result, f"{SEVERAL_PARTS}: {', '.join(parts)}")
+    return replace(result, reason=verdict_reason(result, card.calibration))
 
 
 def _doubted(result: Result, reason: str) -> Result:
@@ -44,7 +47,7 @@ def _doubted(result: Result, reason: str) -> Result:
     return replace(result, verdict=verdict, reason=reason)
 
 
-def _reason(result: Result, calibration: Calibration | None) -> str | None:
+def verdict_reason(result: Result, calibration: Calibration | None) -> str | None:
     if calibration is None:
         return "the model has not been calibrated"
     if result.verdict == "confident":

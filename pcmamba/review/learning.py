@@ -15,7 +15,7 @@ from pcmamba.datasets.sources.names import folded
 from pcmamba.errors import PcmError
 from pcmamba.evaluation.calibration import fit_calibration
 from pcmamba.evaluation.cross_validation import Folds, folds_by_statue
-from pcmamba.inference.answer import _reason
+from pcmamba.inference.answer import SEVERAL_PARTS, TOO_SPARSE, verdict_reason
 from pcmamba.inference.classifier import Classifier
 from pcmamba.inference.result import Result
 from pcmamba.models.base import PointClassifier
@@ -26,7 +26,7 @@ from pcmamba.progress import log
 from pcmamba.training.linear_probe import fit_output, layer_of
 
 FEW = 5  # labels of a class
-OF_THE_SCAN = "only ", "shows more than one part"  # reasons for doubt that no last layer changes
+OF_THE_SCAN = TOO_SPARSE, SEVERAL_PARTS  # reasons for doubt that no last layer changes
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Head:
         )
         if new.verdict != "unfamiliar" and (old.reason or "").startswith(OF_THE_SCAN):
             return replace(new, verdict="unsure" if calibration else None)
-        return replace(new, reason=_reason(new, calibration))
+        return replace(new, reason=verdict_reason(new, calibration))
 
 
 @dataclass(frozen=True)

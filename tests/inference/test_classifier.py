@@ -160,7 +160,7 @@ def test_too_few_points_are_never_confident(run, tmp_path):
     handling = load_model(run).card.handling.model_copy(update={"points": 1024})
     model = pcmamba.load(changed(run, tmp_path / "m", calibration=always, handling=handling))
     sparse = model.classify(tiny.shape("rod", points=40).repeat(30, 0))
-    assert sparse.verdict == "unsure" and "only 40 points" in sparse.reason
+    assert sparse.verdict == "unsure" and "only 40 of them" in sparse.reason
     assert model.classify(tiny.shape("rod")).verdict == "confident"
 
 

@@ -37,5 +37,5 @@ def _decode(data: bytes) -> dict[str, np.ndarray]:
     import DracoPy
 
     decoded = DracoPy.decode(data)
-    found = {key: getattr(decoded, name, None) for name, key in ATTRIBUTES.items()}
-    return {key: np.asarray(array) for key, array in found.items() if np.ndim(array) == 2}
+    found = {key: np.asarray(getattr(decoded, name, None)) for name, key in ATTRIBUTES.items()}
+    return {key: array for key, array in found.items() if array.ndim == 2}

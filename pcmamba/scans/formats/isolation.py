@@ -82,8 +82,9 @@ def _stop() -> None:
 def serve() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a library prints must not mix with the replies
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
-        pickle.dump(_answer(*pickle.load(sys.stdin.buffer)), replies, pickle.HIGHEST_PROTOCOL)
+    requests = os.fdopen(0, "rb")
+    while requests.peek(1):
+        pickle.dump(_answer(*pickle.load(requests)), replies, pickle.HIGHEST_PROTOCOL)
         replies.flush()
 
 

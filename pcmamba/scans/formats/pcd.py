@@ -37,9 +37,9 @@ def _read(path: Path) -> Scan:
         if header.data == "binary":
             check_count(min(len(body) // layout.itemsize, header.points), header.points)
             check_zero_tail(path)
-        tidy = io.BytesIO(header.compose_header().encode() + body)
+        tidy: Any = io.BytesIO(header.compose_header().encode() + body)
         rows = pypcd4.PointCloud.from_fileobj(tidy).pc_data
-        columns = {name: rows[name] for name in rows.dtype.names}
+        columns = {name: rows[name] for name in rows.dtype.names or ()}
     scan = from_columns(columns)
     packed = columns.get("rgb", columns.get("rgba"))
     if packed is None or packed.itemsize != 4:
