@@ -25,7 +25,7 @@ def device_of(network: nn.Module) -> torch.device:
 
 @dataclass(frozen=True)
 class Places:
-    """What some points of each cloud's first view are."""
+    """What some points of each cloud's first view are, from all its turns."""
 
     rows: np.ndarray  # (clouds, places), indices of the points
     probabilities: np.ndarray  # (clouds, places, point labels)
@@ -130,14 +130,18 @@ class Predictor:
 
     def _features(self, views: Tensor) -> tuple[Tensor, Places | None]:
         """(clouds, views, n, 3) -> a row for each turn of each view."""
-        turns = views.new_tensor(self.turns)
+        passes = views[:, :, None] * views.new_tensor(self.turns)[:, None]
         if not self.card.model.labels_points:
-            return self.network.features((views[:, :, None] * turns[:, None]).flatten(0, 2)), None
-        pooled, labelled = self.network.backbone.describe(views.flatten(0, 1), turns)
-        passes = len(views), -1, len(turns)
-        rows = labelled.rows.unflatten(0, passes)[:, 0, 0]
-        chances = labelled.logits.unflatten(0, passes)[:, 0].mean(1).softmax(2)
-        places = Places(rows.cpu().numpy(), chances.cpu().numpy())
+            return self.network.features(passes.flatten(0, 2)), None
+        # The first point decides which places are looked at, so each turn starts from another.
+        turns, n = passes.shape[2:4]
+        starts = [turn * n // turns for turn in range(turns)]
+        passes = torch.stack([x.roll(-start, 2) for x, start in zip(passes.unbind(2), starts)], 2)
+        pooled, labelled = self.network.backbone.describe(passes.flatten(0, 2))
+        rows = labelled.rows.unflatten(0, passes.shape[:3])[:, 0]
+        rows = (rows + rows.new_tensor(starts)[:, None]) % n
+        chances = labelled.logits.unflatten(0, passes.shape[:3])[:, 0].softmax(3)
+        places = Places(rows.flatten(1).cpu().numpy(), chances.flatten(1, 2).cpu().numpy())
         return self.network.head(pooled), places if self.card.point_labels else None
 
     def _on_device(self, clouds: np.ndarray | Tensor) -> Tensor:

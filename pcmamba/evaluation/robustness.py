@@ -8,8 +8,8 @@ from scipy.spatial.transform import Rotation
 from pcmamba.evaluation import metrics
 from pcmamba.evaluation.setup import Scored, Setup
 from pcmamba.evaluation.subset import Arrays, Subset, over_batches
+from pcmamba.models.file import ModelCard
 from pcmamba.records import Record
-from pcmamba.scans.handling import InputHandling
 from pcmamba.scans.model_input import to_model_input
 from pcmamba.scans.scan import Scan
 
@@ -46,12 +46,12 @@ def corrupt(cloud: np.ndarray, corruption: Corruption, level: float, seed: int) 
     return turn.apply(cloud - cloud.mean(0)) + cloud.mean(0)
 
 
-def as_model_input(cloud: np.ndarray, handling: InputHandling) -> np.ndarray:
+def as_model_input(cloud: np.ndarray, card: ModelCard) -> np.ndarray:
     """A user's scan is cleaned and framed as in `classify`; a benchmark's cloud stays as it is."""
-    if not handling.clean:
+    if not card.handling.clean:
         return cloud.astype(np.float32)
-    upright = handling.model_copy(update={"up": "y"})  # the set has turned it already
-    return to_model_input(Scan(cloud.astype(np.float64)), upright)
+    upright = card.drawing.model_copy(update={"up": "y"})  # the set has turned it already
+    return to_model_input(Scan(cloud.astype(np.float64)), upright)[: card.handling.points]
 
 
 def robustness_curves(setup: Setup) -> Robustness:
@@ -67,7 +67,8 @@ def robustness_curves(setup: Setup) -> Robustness:
         versions = [clouds]
         for kind, level in harmful:
             damaged = [corrupt(cloud, kind, level, row) for cloud, row in zip(clouds, batch.rows)]
-            versions.append(np.stack([as_model_input(d, scorer.card.handling) for d in damaged]))
+            inputs = [as_model_input(cloud, scorer.card) for cloud in damaged]
+            versions.append(np.stack(inputs))
         return tuple(setup.checked(scorer.predictor.classes(each)).labels for each in versions)
 
     description = f"Corrupting for {setup.source}"

@@ -11,7 +11,8 @@ from pcmamba.scans.scan import Scan
 CLEAR = 0.5  # the least probability of a place that shows its part
 OTHER_PARTS = 0.2  # of the worked face; with this much beside its largest, a piece shows several
 NAMED = 0.04  # likewise; a smaller part goes unnamed
-BLENDED = 3  # places that a vertex takes its label from
+BLENDED = 8  # places that a vertex takes its label from, about two of each turn
+NEAR = 0.02  # in radii of the cloud; keeps one place from outvoting the other turns
 
 
 def shares(probabilities: np.ndarray) -> dict[str, float]:
@@ -42,5 +43,5 @@ def vertex_labels(scan: Scan, card: ModelCard, predicted: Predictions) -> np.nda
     distances, nearest = KDTree(view.points[rows]).query(vertices, range(1, BLENDED + 1))
     votes = np.zeros((len(vertices), len(POINT_LABELS)), np.float32)
     for distance, place in zip(distances.T, nearest.T.clip(max=len(rows) - 1)):
-        votes += probabilities[place] / (distance[:, None] + 1e-6)
+        votes += probabilities[place] / (distance[:, None] + NEAR)
     return votes.argmax(1).astype(np.uint8)

@@ -130,25 +130,14 @@ class ReliefMlgtm(Mlgtm):
     def forward(self, points: Tensor) -> Tensor:
         return self.describe(points)[0]
 
-    def describe(self, points: Tensor, turns: Tensor | None = None) -> tuple[Tensor, PlaceLabels]:
-        """The cloud's features, and what each place is.
-
-        With (turns, 3) signs of the axes, a cloud gets a row for each. They share their relief.
-        """
+    def describe(self, points: Tensor) -> tuple[Tensor, PlaceLabels]:
+        """The cloud's features, and what each place is."""
         rows = farthest_point_sample(points, self.places)
         places = ops.gather(points, rows)
         with torch.no_grad(), torch.autocast(points.device.type, enabled=False):
             shape = local_shape(points, places)
         fine, middle, coarse = self.relief(shape)
-        normals = shape.normals
-        if turns is not None:
-            places, normals = (
-                (x[:, None] * turns[:, None]).flatten(0, 1) for x in (places, normals)
-            )
-            rows, fine, middle, coarse = (
-                x.repeat_interleave(len(turns), 0) for x in (rows, fine, middle, coarse)
-            )
-        scales = self._fed_scales(places, normals, [middle] * self.coarse_scale + [coarse])
+        scales = self._fed_scales(places, shape.normals, [middle] * self.coarse_scale + [coarse])
         pooled = self.pool(scales)
 
         (middle_places, first), (coarse_places, third) = scales[0], scales[self.coarse_scale]

@@ -109,7 +109,7 @@ def test_meshes_are_sampled_by_area():
 
 def test_views_repeat_differ_and_start_evenly():
     views = model_inputs(MESH, FRAGMENT_HANDLING, 3)
-    assert (views.shape, views.dtype) == ((3, 1024, 3), np.float32)
+    assert (views.shape, views.dtype) == ((3, 2048, 3), np.float32)
     assert np.array_equal(views[2], to_model_input(MESH, FRAGMENT_HANDLING, view=2))
     assert not np.allclose(views[0], views[1], atol=0.1)
     for points in views:
