@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pcmamba.datasets.episodes import episode_rows, size_name
+from pcmamba.datasets.episodes import size_name
 from pcmamba.datasets.prepared import SPLITS, PreparedSet
 from pcmamba.errors import PcmError, UsageError
+from pcmamba.evaluation.episodes import episode_rows
 from pcmamba.evaluation.exposure import COLLECTIONS, exposure, require_same_handling, seen_in
 from pcmamba.evaluation.subset import Subset
 from pcmamba.models.lineage import Lineage

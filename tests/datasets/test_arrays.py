@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from pcmamba import parallel, prepare
-from pcmamba.datasets.episodes import episode_rows
 from pcmamba.datasets.prepared import open_set
 from pcmamba.errors import PcmError
+from pcmamba.evaluation.episodes import episode_rows
 
 
 @pytest.fixture

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 import trimesh
 
-from pcmamba.datasets.episodes import episode_rows
 from pcmamba.datasets.prepared import open_set
 from pcmamba.datasets.sources import modelnet, scanobjectnn, shapenetpart
 from pcmamba.datasets.sources.pickles import load_arrays
 from pcmamba.errors import PcmError
+from pcmamba.evaluation.episodes import episode_rows
 
 
 def new(name):
