@@ -13,7 +13,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import contextmanager
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pcmamba.errors import PcmError
 
@@ -115,11 +115,12 @@ def _pooled(
             taken.popleft()
 
     try:
-        with _ignoring_interrupts():
+        with _handling_interrupts(signal.SIG_IGN):
             pool.submit(int)  # starts the workers, which leave Ctrl-C to this process
         for batch in batches:
             taken.append(batch)
-            pending.append(pool.submit(_map_batch, function, batch))
+            with _deferring_interrupts():  # or a batch could be submitted and not be in `pending`
+                pending.append(pool.submit(_map_batch, function, batch))
             yield from finish_all_but(ahead)
         yield from finish_all_but(0)
     except BrokenExecutor:
@@ -137,15 +138,24 @@ def _map_batch(function: Callable[[T], R], batch: list[T]) -> list[R]:
 
 
 @contextmanager
-def _ignoring_interrupts() -> Iterator[None]:
+def _deferring_interrupts() -> Iterator[None]:
+    caught: list[int] = []
+    with _handling_interrupts(lambda number, _: caught.append(number)):
+        yield
+    if caught:
+        signal.raise_signal(signal.SIGINT)
+
+
+@contextmanager
+def _handling_interrupts(handler: Any) -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
         yield  # only the main thread may set a handler
         return
-    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    earlier = signal.signal(signal.SIGINT, handler)
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, handler)
+        signal.signal(signal.SIGINT, earlier)
 
 
 def _start_worker(parent: int) -> None:
