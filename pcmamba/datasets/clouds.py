@@ -145,7 +145,7 @@ def _cloud(job: _Job, entry: Entry) -> _Cloud:
         scan, removed = _only_piece(scan)
         if removed:
             notices.append(f"set aside {', '.join(removed)}")
-    handling = job.handling.model_copy(update={"clean": False}) if entry.is_clean else job.handling
+    handling = job.handling.for_made_up(len(scan.vertices)) if job.divide else job.handling
     try:
         drawn = model_input(scan, handling)
     except PcmError:

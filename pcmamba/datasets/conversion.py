@@ -50,7 +50,6 @@ class Entry:
     group: str = ""
     tags: dict[str, str] = field(default_factory=dict)
     figure: np.ndarray | None = None  # the fingerprint of the whole figure that it is cut from
-    is_clean: bool = False  # dense, even and without strays, so cleaning would only cost time
 
     def scan(self) -> Scan:
         return self.content if isinstance(self.content, Scan) else self.content()

@@ -22,9 +22,7 @@ def _cloud(handling: InputHandling, number: int) -> tuple[np.ndarray, np.ndarray
     from pcmamba.datasets.breaking.foreign import foreign_object  # scipy: not for `classify`
 
     scan = foreign_object(np.random.default_rng(number))
-    if len(scan.vertices) >= 2 * handling.points:  # nothing to fill in, and nothing to clean
-        handling = handling.model_copy(update={"clean": False})
     with ops.use_backend("numba"):  # sampling is on the CPU, whatever the network runs on
-        drawn = model_input(scan, handling)
+        drawn = model_input(scan, handling.for_made_up(len(scan.vertices)))
     assert scan.labels is not None
     return drawn.points, scan.labels[drawn.sources]

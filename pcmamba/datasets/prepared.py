@@ -70,6 +70,10 @@ class SetIndex(Record):
             raise ValueError("a sample's label is not one of the classes")
         return self
 
+    def is_foreign(self, sample: Sample) -> bool:
+        """In a set of broken figures, a piece of a plinth, a support or another find."""
+        return sample.label == UNLABELLED and bool(self.point_labels)
+
 
 @dataclass(frozen=True)
 class PreparedSet:
@@ -92,17 +96,14 @@ class PreparedSet:
 
     def rows(self, *splits: str) -> np.ndarray:
         """Without foreign objects, which have no class to train on or to score."""
-        inside = np.array([sample.split in splits for sample in self.index.samples], bool)
-        return np.flatnonzero(inside & ~self._foreign)
+        index = self.index
+        return np.flatnonzero(
+            [s.split in splits and not index.is_foreign(s) for s in index.samples]
+        )
 
     def foreign_rows(self, split: str) -> np.ndarray:
-        """In a set of broken figures, the pieces of plinths, supports and other finds."""
-        inside = np.array([sample.split == split for sample in self.index.samples], bool)
-        return np.flatnonzero(inside & self._foreign)
-
-    @cached_property
-    def _foreign(self) -> np.ndarray:
-        return (self.labels == UNLABELLED) & bool(self.index.point_labels)
+        index = self.index
+        return np.flatnonzero([s.split == split and index.is_foreign(s) for s in index.samples])
 
     @property
     def split_is_given(self) -> bool:

@@ -37,8 +37,7 @@ def summarise(
     folder: Path, index: SetIndex, conversion: Conversion, skipped: list[Skipped]
 ) -> Preparation:
     counts = Counter((sample.label, sample.split) for sample in index.samples)
-    foreign = [bool(index.point_labels) and s.label == UNLABELLED for s in index.samples]
-    sizes = Counter(s.split for s, is_foreign in zip(index.samples, foreign) if not is_foreign)
+    sizes = Counter(sample.split for sample in index.samples if not index.is_foreign(sample))
     made = Preparation(
         name=folder.name,
         path=str(folder),
@@ -51,7 +50,7 @@ def summarise(
         },
         groups=len({sample.group for sample in index.samples} - {""}),
         parts=max(index.part_offsets, default=0),
-        foreign=sum(foreign),
+        foreign=len(index.samples) - sizes.total(),
         skipped=skipped,
         duplicates=_copied_figures(index) if conversion.divide else _copies(index),
     )

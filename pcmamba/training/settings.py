@@ -96,8 +96,6 @@ class Settings(Record):
         patches = min(getattr(self.model, "patches", self.points), self.points)
         if self.task == "reconstruction" and not masked_count(min(self.masks), patches):
             raise ValueError(f"masks: {min(self.masks)} of {patches} patches hides none")
-        if self.augment.scale[0] > self.augment.scale[1]:
-            raise ValueError("augment.scale: give the smaller number first")
         return self
 
     @property

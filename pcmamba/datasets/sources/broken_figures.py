@@ -25,7 +25,6 @@ SYNTHETIC_FIGURES = 200
 MOST_HELD_OUT = 2000  # pieces, in each of validation and test
 MOST_OF_HELD_OUT = 160  # pieces of a figure in a val or test folder
 MOST_OF_MADE_UP = 36  # pieces of a made-up figure beside real ones: another figure teaches more
-DENSE = 2 * FRAGMENT_HANDLING.points
 
 
 def convert(options: SourceOptions) -> Conversion:
@@ -33,12 +32,9 @@ def convert(options: SourceOptions) -> Conversion:
     if made_up:
         entries = _made_up(options.seed, options.figures or SYNTHETIC_FIGURES, None)
     else:
-        entries = _from_files(options)
-    given = {entry.split for entry in entries}
-    if not made_up:
-        entries += _made_up(options.seed, options.figures or 0, "train")
+        entries = _from_files(options) + _made_up(options.seed, options.figures or 0, "train")
     rules = SplitRules(
-        published=bool(given & {"val", "test"}),
+        published=any(entry.split in ("val", "test") for entry in entries),
         remembered=not made_up,
         most_val=MOST_HELD_OUT,
         most_test=MOST_HELD_OUT,
@@ -106,7 +102,6 @@ def _pieces(seed: int, count: int, entry: Entry) -> list[Entry]:
             label=None if piece.label is None else CLASSES[piece.label],
             tags={"size": piece.size, "kind": piece.kind},
             figure=whole,
-            is_clean=len(piece.scan.vertices) >= DENSE,
         )
         for number, piece in enumerate(pieces)
     ]
