@@ -13,17 +13,18 @@ from pcmamba.datasets.breaking.mounts import mounted
 from pcmamba.datasets.breaking.parts import MeshPart, Part
 from pcmamba.datasets.breaking.surfaces import POINTS, Surface, patch, scanned, shell, sherd, solid
 from pcmamba.errors import PcmError
-from pcmamba.models.point_labels import CLASSES, HEAD, OTHER
+from pcmamba.models.point_labels import BODY, CLASSES, HEAD, OTHER
 from pcmamba.scans.scan import Scan
 
 SIZES = ["whole", "half", "quarter", "eighth"]
 SIZE_SHARES = [0.22, 0.28, 0.34, 0.16]
 HEAD_SIZE_SHARES = [0.22, 0.22, 0.28, 0.28]  # even a small piece of a head can be told
 KINDS = {"patch": 0.34, "shell": 0.3, "sherd": 0.18, "solid": 0.18}  # and their shares
-WHOLE_FIGURES = 0.03  # the share of pieces that are the whole figure, or half of it
+WHOLE_FIGURES = 0.15  # the share of pieces that are the whole figure, or half of it
+LOST = 0.12  # the chance that such a figure lacks its arms; and so its head, legs and plinth
 OTHERS = 0.04  # the share that is cut from plinths and supports
 ACROSS_BORDERS = 0.45  # the share of parts that keep some of their neighbours
-SPARSE = 0.12  # the share of pieces that are only the vertices of a coarse mesh
+SPARSE = 0.2  # the share of pieces that are only the vertices of a coarse mesh
 PIECES_A_PART = 12  # sampling a part costs more than cutting it
 SMALLEST = 200  # points; a sparse cloud is not cut into pieces with fewer
 LEAST_FIGURE = 0.2  # a piece with less than this share of figure on its outer face has no class
@@ -71,8 +72,9 @@ def _surfaces(figure: Figure, pieces: int, rng: Generator) -> Iterator[tuple[Sur
     if wholes:
         whole = figure.whole(rng)
         for halvings in rng.integers(2, size=wholes).tolist():
-            cell = random_cell(whole.points, halvings, bool(halvings), rng)
-            yield patch(whole, cell, POINTS * 2**halvings), "figure", "patch"
+            left = _what_is_left(whole, rng)
+            cell = random_cell(left.points, halvings, bool(halvings), rng)
+            yield patch(left, cell, POINTS * 2**halvings), "figure", "patch"
     counts = {OTHER: pieces - wholes}
     if labels:
         counts[OTHER] = rng.binomial(pieces - wholes, OTHERS) if OTHER in figure.stretches else 0
@@ -83,6 +85,15 @@ def _surfaces(figure: Figure, pieces: int, rng: Generator) -> Iterator[tuple[Sur
             part = _part(figure, label, rng)
             for _ in range(min(PIECES_A_PART, count - done)):
                 yield _cut(part, label, figure.area, rng)
+
+
+def _what_is_left(whole: Part, rng: Generator) -> Part:
+    lost = rng.random(OTHER + 1) < LOST
+    lost[BODY] = False
+    kept = ~lost[whole.labels]
+    if kept.sum() < POINTS:
+        return whole
+    return Part(whole.points[kept], whole.labels[kept])
 
 
 def _part(figure: Figure, label: int, rng: Generator) -> Part:
