@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -45,26 +46,55 @@ def ordered_map(
     items and the results must pickle. Only a few batches are in flight, however many items wait.
     An item that kills even a worker of its own gives `if_killed(item)`, or else a `PcmError`.
     """
-    remaining = iter(items)
+    return ordered_map_of_batches(partial(_map_batch, function), items, total, if_killed)
+
+
+def ordered_map_of_batches(
+    function: Callable[[list[T]], list[R]],
+    items: Iterable[T],
+    total: int,
+    if_killed: Callable[[T], R] | None = None,
+    at_once: int = 1,
+    least_seconds: float = 0.0,
+) -> Generator[R, None, None]:
+    """The same for a function of up to `at_once` items, which gives a result for each.
+
+    Where an item is known to take `least_seconds`, a long job needs no trial in this process.
+    """
+    remaining, left, seconds = iter(items), total, least_seconds
+    if min(left * seconds / WORKER_SECONDS, usable_cores() if seconds else 1) < 2:
+        left, seconds = yield from _trial(function, remaining, total)
+    if left <= 0:
+        return
+    workers = min(usable_cores(), left, int(left * seconds / WORKER_SECONDS))
+    if workers == 1:
+        for batch in _batches(remaining, at_once):
+            yield from function(batch)
+    else:
+        calls = min(1 + int(BATCH_SECONDS / seconds / at_once), LARGEST_BATCH)
+        in_calls = partial(_in_calls, function, at_once)
+        yield from _surviving(in_calls, remaining, workers, calls * at_once, if_killed)
+
+
+def _trial(
+    function: Callable[[list[T]], list[R]], items: Iterator[T], total: int
+) -> Generator[R, None, tuple[int, float]]:
+    """Work until workers are seen to pay. Returns how many items are left, and what one takes."""
     spent = 0.0
-    for timed, item in enumerate(remaining):
+    for timed, item in enumerate(items):
         start = time.perf_counter()
-        result = function(item)
+        results = function([item])
         if timed:  # the first call pays for imports and compilation
             spent += time.perf_counter() - start
-        yield result
+        yield from results
         left = total - timed - 1
-        useful = min(left, int(spent / timed * left / WORKER_SECONDS)) if timed else 0
-        if spent > TRIAL_SECONDS and useful > 1:
-            break
-    else:
-        return
-    workers = min(usable_cores(), useful)
-    if workers == 1:
-        yield from map(function, remaining)
-    else:
-        batch = min(1 + int(BATCH_SECONDS * timed / spent), LARGEST_BATCH)
-        yield from _surviving(function, remaining, workers, batch, if_killed)
+        if spent > TRIAL_SECONDS and min(left, spent / timed * left / WORKER_SECONDS) >= 2:
+            return left, spent / timed
+    return 0, 0.0
+
+
+def _batches(items: Iterator[T], size: int) -> Iterator[list[T]]:
+    return iter(lambda: list(islice(items, size)), [])
 
 
 def usable_cores() -> int:
@@ -75,14 +105,14 @@ def usable_cores() -> int:
 
 
 def _surviving(
-    function: Callable[[T], R],
+    function: Callable[[list[T]], list[R]],
     items: Iterator[T],
     workers: int,
     batch_size: int,
     if_killed: Callable[[T], R] | None,
 ) -> Iterator[R]:
     """After a worker's death, the items that were in flight get the memory to themselves."""
-    batches = iter(lambda: list(islice(items, batch_size)), [])
+    batches = _batches(items, batch_size)
     while suspects := (yield from _pooled(function, batches, workers, 2 * workers)):
         singly = ([item] for item in suspects)
         while culprit := (yield from _pooled(function, singly, 1, 0)):
@@ -95,7 +125,7 @@ def _surviving(
 
 
 def _pooled(
-    function: Callable[[T], R], batches: Iterator[list[T]], workers: int, ahead: int
+    function: Callable[[list[T]], list[R]], batches: Iterator[list[T]], workers: int, ahead: int
 ) -> Generator[R, None, list[T]]:
     """Yields results until a worker dies, and returns the items that were then unfinished."""
     # loky starts fresh interpreters, as a fork after OpenMP can hang, and unlike `spawn` it does
@@ -120,7 +150,7 @@ def _pooled(
         for batch in batches:
             taken.append(batch)
             with _deferring_interrupts():  # or a batch could be submitted and not be in `pending`
-                pending.append(pool.submit(_map_batch, function, batch))
+                pending.append(pool.submit(function, batch))
             yield from finish_all_but(ahead)
         yield from finish_all_but(0)
     except BrokenExecutor:
@@ -135,6 +165,10 @@ def _pooled(
 
 def _map_batch(function: Callable[[T], R], batch: list[T]) -> list[R]:
     return [function(item) for item in batch]
+
+
+def _in_calls(function: Callable[[list[T]], list[R]], at_once: int, batch: list[T]) -> list[R]:
+    return [result for some in _batches(iter(batch), at_once) for result in function(some)]
 
 
 @contextmanager

@@ -11,7 +11,8 @@ from pcmamba.datasets.sources.catalogue import Catalogue, read_catalogue
 from pcmamba.datasets.sources.headings import Chosen
 from pcmamba.datasets.sources.names import class_named
 from pcmamba.errors import UsageError
-from pcmamba.inference.classifier import Rows, load
+from pcmamba.inference.classifier import load
+from pcmamba.inference.file_jobs import Rows
 from pcmamba.inference.files import Paths, list_files
 from pcmamba.inference.labels import CatalogueMatcher
 from pcmamba.inference.result import Result

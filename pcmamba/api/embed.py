@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from pcmamba import ops
 from pcmamba.api.session import session
 from pcmamba.datasets.prepared import UNLABELLED
 from pcmamba.datasets.torch_dataset import Dataset
@@ -18,7 +17,7 @@ from pcmamba.evaluation.subset import Subset
 from pcmamba.inference.failures import row_for_failure
 from pcmamba.inference.files import Paths, list_files, read_listed
 from pcmamba.inference.result import Result
-from pcmamba.inference.sampled import sample_pieces
+from pcmamba.inference.sampled import sample_pieces, sampling
 from pcmamba.models.file import StoredModel, load_model
 from pcmamba.progress import log, track
 from pcmamba.storage import atomic_write
@@ -102,18 +101,15 @@ def _of_files(
     predictor = Predictor(stored.network, stored.card)
     features, ids, errors = [], [], []
     for file in track(listing.files, "Encoding", len(listing.files)):
-        # Sampling is on the CPU.
-        with (
-            row_for_failure(file) as pieces,
-            ops.use_backend(None if backend == "triton" else backend),
-        ):
-            pieces += sample_pieces(read_listed(file), str(file), stored.card)
+        with row_for_failure(file) as pieces, sampling(backend):
+            scan = read_listed(file, textures=stored.card.model.sees_colours)
+            pieces += sample_pieces(scan, str(file), stored.card)
         for piece in pieces:
             if isinstance(piece, Result):
                 errors.append(str(piece.error))
                 log.warning(errors[-1])
             else:
-                features.append(features_of(predictor, piece.clouds[None]))
+                features.append(features_of(predictor, piece.views.clouds[None]))
                 ids.append(piece.known.name)
     if not features:
         raise PcmError("None of the files could be read, so nothing was written.")

@@ -45,10 +45,10 @@ def create_model(
     parts: int | None = None,
     **changes: Any,
 ) -> nn.Module:
-    """A classifier: (batch, points, 3) -> logits. `changes` are `model.*` settings.
+    """A classifier: (batch, points, channels) -> logits. `changes` are `model.*` settings.
 
-    With `parts`, a segmenter: (batch, points, 3), (batch,) classes -> (batch, points, parts).
-    Without `classes`, the bare encoder: (batch, points, 3) -> (batch, `.pooled_width`).
+    With `parts`, a segmenter: clouds and (batch,) classes -> (batch, points, parts).
+    Without `classes`, the bare encoder: (batch, points, channels) -> (batch, `.pooled_width`).
     `weights` is a run, a model file, `bundled` or a PointMamba checkpoint.
     """
     name, start = str(name), str(weights or "scratch")

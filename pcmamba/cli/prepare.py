@@ -70,6 +70,16 @@ def command(
     pieces: Annotated[
         int | None, Option(help="figures, synthetic: pieces for each figure.", show_default="40")
     ] = None,
+    points: Annotated[
+        int | None, Option(help="Points to keep of each cloud.", show_default="by kind")
+    ] = None,
+    validation: Annotated[
+        int | None,
+        Option(help="Training samples to hold back.", show_default="a tenth, at most 500"),
+    ] = None,
+    textures: Annotated[
+        bool, Option("--textures", help="terracotta, folder: take colours from textures too.")
+    ] = False,
     seed: Annotated[int, Option(help="Decides the splits, the figures and their breaks.")] = 0,
     replace: Annotated[
         bool, Option("--replace", help="Replace a larger set, or one from another source.")
@@ -93,6 +103,9 @@ def command(
         statue_column=statue_column,
         figures=figures,
         pieces=pieces,
+        points=points,
+        validation=validation,
+        textures=textures or None,
         seed=seed,
         replace=replace,
     )
@@ -105,6 +118,8 @@ def command(
     content = f"{sum(made.splits.values()):,} samples"
     if made.groups:
         content += f" of {made.groups:,} statues" if made.groups > 1 else " of 1 statue"
+    if made.attributes:
+        content += f", with {' and '.join(made.attributes)}"
     if made.foreign:
         content += f", and {made.foreign:,} pieces of plinths, supports or other finds"
     console.notice(f"Wrote {made.path}: {content}.")

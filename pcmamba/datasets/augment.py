@@ -1,13 +1,17 @@
 """Augmentation of a whole batch at once, on the device that holds it."""
 
 import math
+from collections.abc import Sequence
+from functools import partial
 
 import torch
+import torch.nn.functional as F
 from pydantic import Field, PositiveFloat, field_validator
 from torch import Tensor
 
 from pcmamba import ops
 from pcmamba.records import Record
+from pcmamba.scans.attributes import NORMALS, Attribute
 
 # Principal axes have no sign: these half turns give the four frames that fit equally well.
 TURNS = ((1.0, 1.0, 1.0), (1.0, -1.0, -1.0), (-1.0, 1.0, -1.0), (-1.0, -1.0, 1.0))
@@ -40,28 +44,69 @@ def random_subset(batch: int, pool: int, count: int, device: torch.device) -> Te
     return torch.rand(batch, pool, device=device).argsort()[:, :count]
 
 
-def augment(points: Tensor, settings: Augmentation, principal: bool = False) -> Tensor:
-    """(batch, n, 3), +y up; or, with `principal`, along its principal axes and kept so."""
+def turn_signs(inputs: Sequence[Attribute]) -> list[tuple[float, ...]]:
+    """What each of TURNS multiplies a cloud's channels by."""
+    vectors = 2 if "normals" in inputs else 1
+    return [turn * vectors + (1.0, 1.0, 1.0) * ("colours" in inputs) for turn in TURNS]
 
-    def uniform(low: float, high: float, *shape: int) -> Tensor:
-        return points.new_empty(len(points), *shape).uniform_(low, high)
 
-    points = points * uniform(*settings.scale, 1, 3 if settings.per_axis else 1)
+def augment(
+    clouds: Tensor,
+    settings: Augmentation,
+    principal: bool = False,
+    inputs: Sequence[Attribute] = (),
+) -> Tensor:
+    """(batch, n, channels), +y up; or, with `principal`, along its principal axes and kept so.
+
+    Normals stay at right angles to the surface, and colours as they are.
+    """
+    n, has_normals = clouds.shape[1], "normals" in inputs
+    normals = clouds[..., NORMALS] if has_normals else clouds[:, :0, :3]
+    points, normals = _deformed(clouds[..., :3], normals, settings)
+    vectors = torch.cat((points, normals), 1) if has_normals else points  # they turn alike
+    if principal:
+        vectors = _another_principal_frame(vectors, n, settings.mirror)
+        points = vectors[:, :n] / vectors[:, :n].norm(dim=2, keepdim=True).amax(1, keepdim=True)
+    else:
+        vectors = _turned(vectors, settings)
+        points = vectors[:, :n] + _uniform(points, -settings.shift, settings.shift, 1, 3)
+    if has_normals:
+        points = torch.cat((points, F.normalize(vectors[:, n:], dim=2)), 2)
+    return torch.cat((points, clouds[..., -3:]), 2) if "colours" in inputs else points
+
+
+def _uniform(batch: Tensor, low: float, high: float, *shape: int) -> Tensor:
+    """Numbers of `shape` for each cloud."""
+    return batch.new_empty(len(batch), *shape).uniform_(low, high)
+
+
+def _deformed(points: Tensor, normals: Tensor, settings: Augmentation) -> tuple[Tensor, Tensor]:
+    """A normal goes through the inverse transpose of the map; for the warp, to first order."""
+    uniform = partial(_uniform, points)
+    scale = uniform(*settings.scale, 1, 3 if settings.per_axis else 1)
+    points, normals = points * scale, normals / scale
     if settings.warp:
-        waves = (points @ uniform(-WAVENUMBER, WAVENUMBER, 3, 3) + uniform(0, math.tau, 1, 3)).sin()
-        points = points + waves @ uniform(-1, 1, 3, 3) * uniform(0, settings.warp, 1, 1)
+        wavenumbers = uniform(-WAVENUMBER, WAVENUMBER, 3, 3)
+        phases = points @ wavenumbers + uniform(0, math.tau, 1, 3)
+        directions, height = uniform(-1, 1, 3, 3), uniform(0, settings.warp, 1, 1)
+        points = points + phases.sin() @ directions * height
+        if normals.numel():
+            normals = normals - (normals @ directions.mT * phases.cos()) @ wavenumbers.mT * height
     if settings.jitter:
         points = points + torch.randn_like(points) * uniform(0, settings.jitter, 1, 1)
-    if principal:
-        return _another_principal_frame(points, settings.mirror)
+    return points, normals
+
+
+def _turned(vectors: Tensor, settings: Augmentation) -> Tensor:
+    uniform = partial(_uniform, vectors)
     if settings.mirror:
-        points[:, :, 0] *= uniform(-1, 1, 1).sign()
+        vectors[:, :, 0] *= uniform(-1, 1, 1).sign()
     if settings.turn:
         quarters = uniform(0, 4).floor() * (uniform(0, 1) < settings.turn)
-        points = rotated(points, 2, 0, quarters * (math.pi / 2))
+        vectors = rotated(vectors, 2, 0, quarters * (math.pi / 2))
     if settings.spin:
-        points = rotated(points, 2, 0, uniform(0, 2 * math.pi))
-    return points + uniform(-settings.shift, settings.shift, 1, 3)
+        vectors = rotated(vectors, 2, 0, uniform(0, 2 * math.pi))
+    return vectors
 
 
 def rsmix(points: Tensor, share: float) -> tuple[Tensor, Tensor]:
@@ -69,12 +114,13 @@ def rsmix(points: Tensor, share: float) -> tuple[Tensor, Tensor]:
 
     The ball is around the first point, and holds up to half of them. Also returns that fraction.
     """
-    batch, n, _ = points.shape
-    offsets = points - points[:, :1]
-    offsets = ops.gather(offsets, offsets.square().sum(2).argsort())
+    batch, n, channels = points.shape
+    first = F.pad(points[:, :1, :3], (0, channels - 3))
+    offsets = points - first
+    offsets = ops.gather(offsets, offsets[..., :3].square().sum(2).argsort())
     size, chance = torch.rand(2, batch, 1, device=points.device)
     replaced = (torch.arange(n, device=points.device) < size * n / 2) & (chance < share)
-    mixed = torch.where(replaced[..., None], offsets.roll(1, 0), offsets) + points[:, :1]
+    mixed = torch.where(replaced[..., None], offsets.roll(1, 0), offsets) + first
     return mixed, replaced.float().mean(1)
 
 
@@ -86,15 +132,19 @@ def rotated(points: Tensor, first: int, second: int, angle: Tensor) -> Tensor:
     return torch.stack(axes, 2)
 
 
-def _another_principal_frame(points: Tensor, mirror: bool) -> Tensor:
-    """The frame that a second scan might get: the closer two moments, the freer their axes."""
+def _another_principal_frame(vectors: Tensor, n: int, mirror: bool) -> Tensor:
+    """The frame that a second scan might get: the closer two moments, the freer their axes.
+
+    The first `n` vectors are the points.
+    """
+    batch, device = len(vectors), vectors.device
     for first, second in ((0, 1), (1, 2), (0, 2)):  # one Jacobi sweep on disturbed moments
-        a, b = points[:, :, first], points[:, :, second]
+        a, b = vectors[:, :n, first], vectors[:, :n, second]
         aa, bb, ab = (a * a).mean(1), (b * b).mean(1), (a * b).mean(1)
-        doubt = torch.randn(2, len(points), device=points.device) * AXIS_DOUBT * (aa * bb).sqrt()
+        doubt = torch.randn(2, batch, device=device) * AXIS_DOUBT * (aa * bb).sqrt()
         angle = torch.atan2(2 * ab + doubt[0], aa - bb + doubt[1]) / 2
-        points = rotated(points, first, second, -angle)
-    signs = torch.randint(2, (len(points), 1, 3), device=points.device) * 2 - 1
+        vectors = rotated(vectors, first, second, -angle)
+    signs = torch.randint(2, (batch, 1, 3), device=device) * 2 - 1
     if not mirror:
         signs[:, :, 2] = signs[:, :, 0] * signs[:, :, 1]
-    return points * signs / points.norm(dim=2, keepdim=True).amax(1, keepdim=True)
+    return vectors * signs

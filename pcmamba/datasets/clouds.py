@@ -1,10 +1,12 @@
 """Convert entries on every core, and stream their clouds to disk."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,6 +18,7 @@ from pcmamba.datasets.prepared import Split
 from pcmamba.errors import PcmError
 from pcmamba.parallel import ordered_map
 from pcmamba.progress import log, track
+from pcmamba.scans.attributes import STORED, Attribute, attributes_of
 from pcmamba.scans.frame import fit_frame
 from pcmamba.scans.handling import InputHandling
 from pcmamba.scans.model_input import ModelInput, model_input
@@ -44,13 +47,13 @@ class Written:
     rows: list[Converted] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     lost: list[Split] = field(default_factory=list)  # where the source had put each skipped one
+    attributes: list[Attribute] = field(default_factory=list)  # that every row has
 
 
 @dataclass(frozen=True)
 class _Cloud:
     row: Converted
-    points: np.ndarray
-    parts: np.ndarray | None
+    arrays: dict[str, np.ndarray]  # by the file that each goes to
     notices: list[str]  # a worker's own log is not shown
 
 
@@ -76,35 +79,46 @@ def content_hash(vertices: np.ndarray) -> str:
 
 
 def write_clouds(conversion: Conversion, folder: Path) -> Written:
-    """Write points.npy, and parts.npy if the set has parts, with one cloud for each row."""
+    """Write points.npy and the arrays beside it, each with one cloud for each row."""
     count = conversion.handling.points
     layouts: dict[str, tuple[str, tuple[int, ...]]] = {"points": ("<f4", (count, 3))}
     if conversion.part_offsets or conversion.point_labels:
         layouts["parts"] = ("|u1", (count,))
+    layouts |= {name: (dtype, (count, 3)) for name, (dtype, _) in STORED.items()}
     job = _Job(
         conversion.handling, conversion.divide, conversion.isolate, conversion.rules.published
     )
     results = ordered_map(partial(_convert, job), conversion.entries, conversion.total)
     written = Written(skipped=list(conversion.skipped))
+    having: Counter[str] = Counter()
+    first_without: dict[str, str] = {}
     with closing(results), ExitStack() as stack:
         files = {name: stack.enter_context((folder / f"{name}.npy").open("wb")) for name in layouts}
         for name, file in files.items():
             _write_header(file, 0, *layouts[name])
-        for outcomes in track(results, "Converting", conversion.total):
-            for outcome in outcomes:
-                if isinstance(outcome, _Failure):
-                    written.skipped.append(outcome.skipped)
-                    if outcome.split:
-                        written.lost.append(outcome.split)
-                    continue
-                written.rows.append(outcome.row)
-                for name, file in files.items():
-                    file.write(getattr(outcome, name).astype(layouts[name][0]).tobytes())
-                for notice in outcome.notices:
-                    log.info(f"{outcome.row.id}: {notice}.")
+        for outcome in chain.from_iterable(track(results, "Converting", conversion.total)):
+            if isinstance(outcome, _Failure):
+                written.skipped.append(outcome.skipped)
+                if outcome.split:
+                    written.lost.append(outcome.split)
+                continue
+            written.rows.append(outcome.row)
+            having.update(list(outcome.arrays))
+            for name, file in files.items():
+                if name not in outcome.arrays:
+                    first_without.setdefault(name, outcome.row.id)
+                elif name not in first_without:
+                    file.write(outcome.arrays[name].astype(layouts[name][0]).tobytes())
+            for notice in outcome.notices:
+                log.info(f"{outcome.row.id}: {notice}.")
         for name, file in files.items():
             _write_header(file, len(written.rows), *layouts[name])
-    return written
+    for name, lacking in first_without.items():
+        (folder / f"{name}.npy").unlink()
+        if having[name]:
+            without = len(written.rows) - having[name]
+            log.info(f"No {name} are kept: {without:,} samples have none, such as {lacking}.")
+    return replace(written, attributes=[name for name in STORED if name not in first_without])
 
 
 def written_points(folder: Path) -> np.ndarray:
@@ -166,8 +180,11 @@ def _cloud(job: _Job, entry: Entry) -> _Cloud:
         fingerprint=fingerprint(drawn.points),
         figure=entry.figure,
     )
-    parts = None if scan.labels is None else scan.labels[drawn.sources]
-    return _Cloud(row, drawn.points, parts, notices)
+    arrays = {"points": drawn.points}
+    arrays.update(attributes_of(scan, drawn).items())
+    if scan.labels is not None:
+        arrays["parts"] = scan.labels[drawn.sources]
+    return _Cloud(row, arrays, notices)
 
 
 def _only_piece(scan: Scan) -> tuple[Scan, list[str]]:

@@ -28,6 +28,9 @@ class SourceOptions:
     statue_column: str | None = None
     figures: int | None = None
     pieces: int = 40
+    points: int | None = None
+    validation: int | None = None
+    textures: bool = False
 
     def wrong_source(self, cause: str = "the expected files are not there") -> PcmError:
         return PcmError(f"{self.source}: {cause}.\n{how_to_prepare(self.variant or self.kind)}")

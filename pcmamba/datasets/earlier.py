@@ -53,9 +53,13 @@ def with_earlier_options(folder: Path, index: SetIndex, given: dict[str, Any]) -
             raise PcmError(f"{folder}: was made with {flag(option)} {old}, not {new}. {REMEDY}")
     kept = {option: value for option, value in before.items() if option not in given}
     if kept:
-        words = " ".join(f"{flag(option)} {value}" for option, value in kept.items())
+        words = " ".join(_as_typed(option, value) for option, value in kept.items())
         log.info(f"Keeping {words}, as before.")
     return kept | given
+
+
+def _as_typed(option: str, value: Any) -> str:
+    return flag(option) if value is True else f"{flag(option)} {value}"
 
 
 def _options_of(index: SetIndex) -> dict[str, Any]:

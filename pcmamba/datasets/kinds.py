@@ -22,12 +22,13 @@ class Kind:
     @property
     def options(self) -> tuple[str, ...]:
         """Any source may be an archive, whose names have an encoding."""
-        return (*self.own_options, "encoding") if self.source else self.own_options
+        shared = ("points", "validation") if self.converter != "fewshot" else ("points",)
+        return (*self.own_options, *shared, *(["encoding"] if self.source else []))
 
 
 KINDS = {
-    "terracotta": Kind("collection", _COLLECTION, "./scans", _COLUMNS),
-    "folder": Kind("collection", _COLLECTION, "./scans", (*_COLUMNS, "up")),
+    "terracotta": Kind("collection", _COLLECTION, "./scans", (*_COLUMNS, "textures")),
+    "folder": Kind("collection", _COLLECTION, "./scans", (*_COLUMNS, "textures", "up")),
     "figures": Kind(
         "broken_figures",
         "whole figures as PLY meshes with a per-vertex `label` (0 arm, 1 body, 2 head, 3 leg)",

@@ -17,11 +17,14 @@ from pcmamba.datasets.prepared import KeptOptions, SetIndex, Split, data_folder
 from pcmamba.datasets.summary import Preparation, summarise
 from pcmamba.errors import PcmError, UsageError, unknown
 from pcmamba.progress import log
-from pcmamba.scans.handling import Axis
+from pcmamba.scans.handling import MOST_POINTS, Axis
+from pcmamba.scans.sampling import MIN_POINTS
 from pcmamba.storage import atomic_folder, write_text
 from pcmamba.versioning import dump_record
 
 FAILURES_QUOTED = 5
+_TAKERS = {"encoding": "catalogues and archives", "validation": "sets with one training split"}
+MOST_VAL_SHARE = 0.5  # of the training samples, whatever --validation asks for
 
 
 def prepare(
@@ -38,6 +41,9 @@ def prepare(
     statue_column: str | None = None,
     figures: int | None = None,
     pieces: int | None = None,
+    points: int | None = None,
+    validation: int | None = None,
+    textures: bool | None = None,
     seed: int = 0,
     replace: bool = False,
 ) -> Preparation:
@@ -57,6 +63,9 @@ def prepare(
         statue_column=statue_column,
         figures=figures,
         pieces=pieces,
+        points=points,
+        validation=validation,
+        textures=textures,
     )
     usual_name = options.get("variant", kind)
     advice = how_to_prepare(usual_name)
@@ -70,6 +79,8 @@ def prepare(
             options = with_earlier_options(folder, earlier, options)
         conversion, written = _convert(SourceOptions(kind, given, **options), draft, advice)
         rows = written.rows
+        if "validation" in options and any(row.split == "val" for row in rows):
+            raise UsageError(f"{given}: has a validation split of its own. Leave out --validation.")
         if earlier and earlier.handling.up != conversion.handling.up:
             log.warning(
                 f"Up is now {conversion.handling.up}, and was {earlier.handling.up}. "
@@ -87,12 +98,19 @@ def prepare(
             handling=conversion.handling,
             part_offsets=conversion.part_offsets,
             point_labels=conversion.point_labels,
+            attributes=written.attributes,
             given_split=conversion.rules.published,
             missing=Counter(written.lost),
             samples=index_samples(rows, conversion, classes, before, seed, draft),
         )
         write_text(draft / "set.json", dump_record(index))
-    return summarise(folder, index, conversion, written.skipped)
+    made = summarise(folder, index, conversion, written.skipped)
+    if made.splits["val"] < 0.8 * options.get("validation", 0):
+        log.warning(
+            f"Only {made.splits['val']:,} samples are held back for validation. At most half of "
+            "the training samples go, a statue's stay together, and earlier splits hold."
+        )
+    return made
 
 
 def _convert(request: SourceOptions, draft: Path, advice: str) -> tuple[Conversion, Written]:
@@ -108,7 +126,7 @@ def _convert(request: SourceOptions, draft: Path, advice: str) -> tuple[Conversi
 
     try:
         converter = import_module(f"pcmamba.datasets.sources.{KINDS[request.kind].converter}")
-        conversion: Conversion = converter.convert(request)
+        conversion: Conversion = _as_asked(converter.convert(request), request)
         written = write_clouds(conversion, draft)
     except PcmError as error:
         raise type(error)(as_given(str(error))) from None
@@ -118,7 +136,17 @@ def _convert(request: SourceOptions, draft: Path, advice: str) -> tuple[Conversi
     if not rows:
         causes = "".join(f"{s.file}: {s.error}\n" for s in skipped[:FAILURES_QUOTED])
         raise PcmError(f"{given}: nothing could be used.\n{causes}{advice}")
-    return conversion, Written(rows, skipped, written.lost)
+    return conversion, dataclasses.replace(written, rows=rows, skipped=skipped)
+
+
+def _as_asked(conversion: Conversion, request: SourceOptions) -> Conversion:
+    """With the options that mean the same for every kind."""
+    handling, rules = conversion.handling, conversion.rules
+    if request.points:
+        handling = handling.model_copy(update={"points": request.points})
+    if request.validation:
+        rules = dataclasses.replace(rules, most_val=request.validation, val_share=MOST_VAL_SHARE)
+    return dataclasses.replace(conversion, handling=handling, rules=rules)
 
 
 def _checked_options(kind: str, seed: int, **options: Any) -> dict[str, Any]:
@@ -132,7 +160,7 @@ def _checked_options(kind: str, seed: int, **options: Any) -> dict[str, Any]:
     for option in options:
         if option not in KINDS[kind].options:
             takers = " and ".join(name for name, each in KINDS.items() if option in each.options)
-            takers = "catalogues and archives" if option == "encoding" else takers
+            takers = _TAKERS.get(option, takers)
             raise UsageError(f"{flag(option)} is for {takers}, not {kind}. Leave it out.")
     options["seed"] = seed
     if kind == "scanobjectnn":
@@ -142,7 +170,10 @@ def _checked_options(kind: str, seed: int, **options: Any) -> dict[str, Any]:
             options[option] = options[option].lower().replace("_", "-")
             if options[option] not in choices:
                 raise unknown(flag(option), options[option], choices)
-    for option, least in ("figures", 1), ("pieces", 1), ("seed", 0):
+    if options.get("points", 0) > MOST_POINTS:
+        raise UsageError(f"--points must be at most {MOST_POINTS:,}, not {options['points']:,}.")
+    leasts = {"figures": 1, "pieces": 1, "points": MIN_POINTS, "validation": 1, "seed": 0}
+    for option, least in leasts.items():
         if options.get(option, least) < least:
             raise UsageError(f"{flag(option)} must be at least {least}, not {options[option]}.")
     try:

@@ -2,12 +2,14 @@
 
 import hashlib
 import os
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 from pydantic import NonNegativeInt, model_validator
 
 from pcmamba.datasets.identity import FINGERPRINT_SIZE, fingerprints, has_twin
@@ -15,6 +17,7 @@ from pcmamba.datasets.kinds import how_to_prepare
 from pcmamba.errors import PcmError
 from pcmamba.models.base import require_sound_classes
 from pcmamba.records import Record
+from pcmamba.scans.attributes import STORED, Attribute, with_attributes
 from pcmamba.scans.handling import Axis, InputHandling
 from pcmamba.storage import surviving_folder
 from pcmamba.versioning import read_record
@@ -23,6 +26,7 @@ Split = Literal["train", "val", "test"]
 SPLITS: tuple[Split, ...] = ("train", "val", "test")
 UNLABELLED = -1
 SET_FILES = {"set.json", "points.npy", "parts.npy", "fingerprints.npy", "figures.npy"}
+SET_FILES |= {f"{name}.npy" for name in STORED}
 
 
 class Sample(Record):
@@ -47,6 +51,9 @@ class KeptOptions(Record):
     statue_column: str | None = None
     figures: int | None = None
     pieces: int | None = None
+    points: int | None = None
+    validation: int | None = None
+    textures: bool | None = None
 
 
 class SetIndex(Record):
@@ -59,6 +66,7 @@ class SetIndex(Record):
     handling: InputHandling
     part_offsets: list[int] = []  # class c owns the parts from offsets[c] up to offsets[c + 1]
     point_labels: list[str] = []  # what parts.npy holds in a set of broken figures
+    attributes: list[Attribute] = []  # that every sample has; each is a file of its name
     given_split: bool | None = None  # the test split is the source's own; format 1 does not say
     missing: dict[Split, int] = {}  # the source put these in a split, but they were unusable
     samples: list[Sample]
@@ -85,6 +93,7 @@ class PreparedSet:
     parts: np.ndarray | None  # (samples, points) uint8
     stored_fingerprints: np.ndarray | None = None  # format 1 has none
     figures: np.ndarray | None = None  # fingerprints of the whole figures, see `Sample.figure`
+    attributes: dict[Attribute, np.ndarray] = field(default_factory=dict)  # (samples, points, 3)
 
     @property
     def name(self) -> str:
@@ -93,6 +102,22 @@ class PreparedSet:
     @property
     def labels(self) -> np.ndarray:
         return np.array([sample.label for sample in self.index.samples], np.int64)
+
+    def clouds(
+        self, rows: np.ndarray | slice | int, points: int, inputs: Sequence[Attribute] = ()
+    ) -> np.ndarray:
+        """(rows, points, channels) float32, or with all the points that the set has."""
+        stored = {name: self.attributes[name][rows, :points] for name in inputs}
+        return with_attributes(self.points[rows, :points], stored, inputs)
+
+    def require_attributes(self, inputs: Sequence[Attribute]) -> None:
+        for name in inputs:
+            if name not in self.attributes:
+                textures = ", with --textures for textured meshes" if name == "colours" else ""
+                raise PcmError(
+                    f"{self.path}: has no {name}, which the model needs (model.inputs). "
+                    f"Prepare it from a source in which every sample has them{textures}."
+                )
 
     def rows(self, *splits: str) -> np.ndarray:
         """Without foreign objects, which have no class to train on or to score."""
@@ -121,8 +146,9 @@ class PreparedSet:
         for sample in index.samples:
             facts = sample.hash, sample.label, sample.group, sample.split, sample.tags
             digest.update(repr(facts).encode())
-        if self.parts is not None:
-            digest.update(np.ascontiguousarray(self.parts).data)
+        for array in self.parts, *self.attributes.values():
+            if array is not None:
+                digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()[:32]
 
     @cached_property
@@ -211,7 +237,11 @@ def _open(path: Path) -> PreparedSet:
         prints = _read_fingerprints(folder / "fingerprints.npy", len(index.samples))
     if numbers := [sample.figure for sample in index.samples if sample.figure is not None]:
         figures = _read_fingerprints(folder / "figures.npy", max(numbers) + 1)
-    return PreparedSet(path, index, points, parts, prints, figures)
+    attributes = {
+        name: _mapped(folder / f"{name}.npy", (*shape, 3), STORED[name][0])
+        for name in index.attributes
+    }
+    return PreparedSet(path, index, points, parts, prints, figures, attributes)
 
 
 def _read_fingerprints(file: Path, count: int) -> np.ndarray:
@@ -221,7 +251,7 @@ def _read_fingerprints(file: Path, count: int) -> np.ndarray:
     return prints
 
 
-def _mapped(file: Path, shape: tuple[int, ...], dtype: type) -> np.ndarray:
+def _mapped(file: Path, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     try:
         array = np.lib.format.open_memmap(file, mode="r")  # which refuses pickled objects
     except Exception as error:  # numpy parses the header as Python, and fails in as many ways

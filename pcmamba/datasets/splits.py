@@ -5,11 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import inf
+from typing import NamedTuple
 
 from pcmamba.datasets.prepared import SPLITS, Split
 from pcmamba.progress import log
 
-SHARES: dict[Split, float] = {"test": 0.2, "val": 0.1}  # each of what is still in train
+TEST_SHARE = 0.2
 FEWEST_IN_TRAIN = 3  # a class this rare gives nothing away
 
 
@@ -20,6 +21,12 @@ class SplitRules:
     fewest: int = 0  # of each class, which stay in train even if a split is then empty
     most_val: float = 500
     most_test: float = inf
+    val_share: float = 0.1
+
+
+class _Quota(NamedTuple):
+    share: float  # of what is still in train
+    most: float
 
 
 PUBLISHED = SplitRules(published=True)
@@ -60,10 +67,11 @@ class _Unit:
 def assign_splits(members: Sequence[Member], rules: SplitRules, seed: int) -> list[Split]:
     """The split of each member. Test and validation are drawn where the source has none."""
     given = {member.split for member in members}
-    most: dict[Split, float] = {"test": rules.most_test, "val": rules.most_val}
-    if rules.published:
-        most["test"] = 0
-    drawn = {split: most[split] for split in SHARES if split not in given and most[split]}
+    quotas: dict[Split, _Quota] = {
+        "test": _Quota(TEST_SHARE, 0 if rules.published else rules.most_test),
+        "val": _Quota(rules.val_share, rules.most_val),
+    }
+    drawn = {split: quota for split, quota in quotas.items() if split not in given and quota.most}
 
     def lot(unit: _Unit) -> bytes:
         first = min(member.hash for member in unit.members)
@@ -124,24 +132,24 @@ def _report_move(unit: _Unit) -> None:
     log.warning(f"{what} were in {sides}; all are now in {unit.split}.")
 
 
-def _draw_all(units: list[_Unit], drawn: dict[Split, float], fewest: int) -> None:
-    for split, most in drawn.items():
-        _draw([unit for unit in units if unit.split in ("train", split)], split, most, fewest)
+def _draw_all(units: list[_Unit], drawn: dict[Split, _Quota], fewest: int) -> None:
+    for split, quota in drawn.items():
+        _draw([unit for unit in units if unit.split in ("train", split)], split, quota, fewest)
 
 
-def _is_starved(units: list[_Unit], drawn: dict[Split, float]) -> bool:
+def _is_starved(units: list[_Unit], drawn: dict[Split, _Quota]) -> bool:
     """Whether a drawn split has less than half of its share."""
     sizes: Counter[Split] = Counter()
     for unit in units:
         sizes[unit.split] += len(unit.rows)
     return any(
-        sizes[split] < min(SHARES[split] * (sizes["train"] + sizes[split]), most) / 2
-        for split, most in drawn.items()
+        sizes[split] < min(share * (sizes["train"] + sizes[split]), most) / 2
+        for split, (share, most) in drawn.items()
     )
 
 
 def _draw_again(
-    units: list[_Unit], torn: list[_Unit], drawn: dict[Split, float], fewest: int
+    units: list[_Unit], torn: list[_Unit], drawn: dict[Split, _Quota], fewest: int
 ) -> None:
     """Statues that were named late each have pieces in train, and cannot all stay there."""
     for unit in torn:
@@ -157,7 +165,7 @@ def _draw_again(
     )
 
 
-def _draw(units: list[_Unit], split: Split, most: float, fewest: int) -> None:
+def _draw(units: list[_Unit], split: Split, quota: _Quota, fewest: int) -> None:
     """Move free units from train to `split`, until each class has about its share there."""
     totals: Counter[str | None] = Counter()
     held: Counter[str | None] = Counter()
@@ -165,7 +173,7 @@ def _draw(units: list[_Unit], split: Split, most: float, fewest: int) -> None:
         totals.update(unit.labels)
         if unit.split == split:
             held.update(unit.labels)
-    share = min(SHARES[split], most / max(totals.total(), 1))
+    share = min(quota.share, quota.most / max(totals.total(), 1))
 
     def leaves_enough(unit: _Unit, wanted: int) -> bool:
         return all(

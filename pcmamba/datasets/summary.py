@@ -28,6 +28,8 @@ class Preparation(Record):
     class_counts: dict[str, dict[Split, int]]
     groups: int  # statues or figures
     parts: int
+    points: int  # of each cloud
+    attributes: list[str]  # normals and colours, where every sample has them
     foreign: int  # pieces of plinths, supports and finds, which are in no class or split count
     skipped: list[Skipped]
     duplicates: list[Copies]
@@ -50,6 +52,8 @@ def summarise(
         },
         groups=len({sample.group for sample in index.samples} - {""}),
         parts=max(index.part_offsets, default=0),
+        points=index.handling.points,
+        attributes=list(index.attributes),
         foreign=len(index.samples) - sizes.total(),
         skipped=skipped,
         duplicates=_copied_figures(index) if conversion.divide else _copies(index),

@@ -155,7 +155,8 @@ def _voted(setup: Setup, votes: int) -> Voted:
     scaling = Augmentation(scale=trained_with.augment.scale, per_axis=trained_with.augment.per_axis)
 
     def vote(batch: Subset) -> Arrays:
-        return (scorer.predictor.votes(batch.clouds(pool), batch.rows, votes, scaling),)
+        pools = batch.clouds(pool, scorer.card.model.inputs)
+        return (scorer.predictor.votes(pools, batch.rows, votes, scaling),)
 
     (logits,) = over_batches(vote, setup.subset, scorer.batch_size, "Voting")
     return Voted(votes=votes, **metrics.accuracies(setup.subset.labels, logits.argmax(1)))

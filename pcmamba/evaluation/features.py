@@ -13,7 +13,7 @@ from pcmamba.models.point_mae import PointMae
 
 
 def encode(encoder: Any, clouds: Tensor) -> Tensor:
-    """(batch, points, 3) -> the mean and the max of the output tokens, or what `encoder` pools."""
+    """(batch, points, channels) -> the mean and max of the output tokens, or what it pools."""
     if isinstance(encoder, Manbo):
         tokens = encoder.tokenise(clouds)
         x = encoder.blocks(encoder.sequence(tokens.features, tokens.centres, tokens.orders))
@@ -25,7 +25,7 @@ def encode(encoder: Any, clouds: Tensor) -> Tensor:
 
 
 def features_of(predictor: Predictor, clouds: np.ndarray) -> np.ndarray:
-    """(clouds, views, n, 3) -> (clouds, width): the mean over the views and the frames."""
+    """(clouds, views, n, channels) -> (clouds, width): the mean over the views and the frames."""
     if predictor.card.task == "classes":
         return predictor.classes(clouds).features
     with inference(predictor.network):
@@ -37,6 +37,6 @@ def features_of(predictor: Predictor, clouds: np.ndarray) -> np.ndarray:
 
 def subset_features(predictor: Predictor, subset: Subset, batch_size: int) -> np.ndarray:
     def encoded(batch: Subset) -> Arrays:
-        return (features_of(predictor, batch.clouds(predictor.card.handling.points)[:, None]),)
+        return (features_of(predictor, batch.model_inputs(predictor.card)[:, None]),)
 
     return over_batches(encoded, subset, batch_size, "Encoding")[0]

@@ -2,21 +2,25 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pcmamba.datasets.augment import TURNS, Augmentation, augment
+from pcmamba import ops
+from pcmamba.datasets.augment import Augmentation, augment, turn_signs
 from pcmamba.isolation import mixed_seed
 from pcmamba.models.calibration import Calibration, Verdict, energy_score, nearness, probabilities
 from pcmamba.models.file import ModelCard
-from pcmamba.scans.model_input import model_inputs
+from pcmamba.scans.attributes import cloud_of
+from pcmamba.scans.frame import Frame
+from pcmamba.scans.model_input import draw_views
 from pcmamba.scans.scan import Scan
 
 PASSES_AT_ONCE = 16
+PIECES_AT_ONCE = 4  # of users' files; more would leave the processor's cache
 
 
 def device_of(network: nn.Module) -> torch.device:
@@ -39,6 +43,15 @@ class Predictions:
     features: np.ndarray  # (clouds, width), the mean over the passes
     calibration: Calibration | None
     places: Places | None = None  # from a model that was taught point labels
+
+    def each(self) -> list["Predictions"]:
+        """For one cloud at a time."""
+        singles = []
+        for row in (slice(n, n + 1) for n in range(len(self.logits))):
+            places = self.places and Places(self.places.rows[row], self.places.probabilities[row])
+            logits, features = self.logits[row], self.features[row]
+            singles.append(replace(self, logits=logits, features=features, places=places))
+        return singles
 
     @property
     def finite(self) -> bool:
@@ -79,14 +92,24 @@ class Predictor:
         self.network: Any = network
         self.card = card
         # Principal axes have no sign, so such a cloud gets a pass in each of its four frames.
-        self.turns = TURNS if card.handling.frame == "principal" else TURNS[:1]
+        turns = turn_signs(card.model.inputs)
+        self.turns = turns if card.handling.frame == "principal" else turns[:1]
 
     @property
     def batch_size(self) -> int:
         return PASSES_AT_ONCE // len(self.turns)
 
+    @property
+    def pieces_at_once(self) -> int:
+        """On a CPU, pieces share a call only where that changes no bit of their results."""
+        weight = next(self.network.parameters())
+        if not weight.is_cpu:
+            return PIECES_AT_ONCE
+        is_exact = self.card.model.batch_invariant and ops.has_own_products(weight)
+        return PIECES_AT_ONCE if is_exact else 1
+
     def classes(self, clouds: np.ndarray | Tensor) -> Predictions:
-        """(clouds, n, 3), or (clouds, views, n, 3) with several draws of each scan."""
+        """(clouds, n, channels), or (clouds, views, n, channels) with several draws of each."""
         with inference(self.network):
             points = self._on_device(clouds)
             views = points if points.ndim == 4 else points[:, None]
@@ -100,7 +123,7 @@ class Predictor:
     def votes(
         self, pools: np.ndarray, seeds: np.ndarray, votes: int, scaling: Augmentation
     ) -> np.ndarray:
-        """(clouds, pool, 3) -> (clouds, classes): mean logits of rescaled random subsets.
+        """(clouds, pool, channels) -> (clouds, classes): mean logits of rescaled random subsets.
 
         Each cloud has its own seed, so its batch mates do not matter.
         """
@@ -109,7 +132,8 @@ class Predictor:
         def subset(pool: np.ndarray, seed: int) -> Tensor:
             torch.default_generator.manual_seed(seed)
             chosen = torch.randperm(len(pool))[: self.card.handling.points]
-            return augment(torch.from_numpy(pool)[None, chosen], scaling, principal)
+            cloud = torch.from_numpy(pool)[None, chosen]
+            return augment(cloud, scaling, principal, self.card.model.inputs)
 
         logits = []
         for vote in range(votes):
@@ -118,7 +142,7 @@ class Predictor:
         return np.mean(logits, 0)
 
     def parts(self, clouds: np.ndarray | Tensor, categories: np.ndarray) -> np.ndarray:
-        """(clouds, n, 3) -> (clouds, n): each point's part, among those of its category."""
+        """(clouds, n, channels) -> (clouds, n): each point's part, among those of its category."""
         with inference(self.network):
             points = self._on_device(clouds)
             category = torch.as_tensor(categories, device=points.device)
@@ -129,7 +153,7 @@ class Predictor:
             return logits.masked_fill(outside[:, None], -torch.inf).argmax(2).short().cpu().numpy()
 
     def _features(self, views: Tensor) -> tuple[Tensor, Places | None]:
-        """(clouds, views, n, 3) -> a row for each turn of each view."""
+        """(clouds, views, n, channels) -> a row for each turn of each view."""
         passes = views[:, :, None] * views.new_tensor(self.turns)[:, None]
         if not self.card.model.labels_points:
             return self.network.features(passes.flatten(0, 2)), None
@@ -148,9 +172,22 @@ class Predictor:
         return torch.as_tensor(clouds, dtype=torch.float32, device=device_of(self.network))
 
 
-def scan_views(scan: Scan, card: ModelCard) -> np.ndarray:
-    """(views, points, 3): what a model is shown of a scan. The first is what a set stores."""
-    return model_inputs(scan, card.drawing, card.views)[:, : card.handling.points]
+@dataclass(frozen=True)
+class Views:
+    """What a model is shown of a scan. The first view is what a set stores."""
+
+    clouds: np.ndarray  # (views, points, channels)
+    frame: Frame  # of the first
+
+    def in_frame(self, vertices: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):  # a stray point may lie at 1e300
+            return np.nan_to_num(self.frame.apply(vertices))
+
+
+def scan_views(scan: Scan, card: ModelCard) -> Views:
+    drawn = draw_views(scan, card.drawing, range(card.views))
+    clouds = np.stack([cloud_of(scan, each, card.model.inputs) for each in drawn])
+    return Views(clouds[:, : card.handling.points], drawn[0].frame)
 
 
 @contextmanager

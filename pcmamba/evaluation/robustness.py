@@ -10,8 +10,8 @@ from pcmamba.evaluation.setup import Scored, Setup
 from pcmamba.evaluation.subset import Arrays, Subset, over_batches
 from pcmamba.models.file import ModelCard
 from pcmamba.records import Record
-from pcmamba.scans.model_input import to_model_input
-from pcmamba.scans.scan import Scan
+from pcmamba.scans.attributes import NORMALS, as_scan_with, cloud_of
+from pcmamba.scans.model_input import model_input
 
 Corruption = Literal["points", "noise", "rotation"]
 LEVELS: dict[Corruption, tuple[float, ...]] = {  # each starts from the whole, clean cloud
@@ -33,17 +33,25 @@ class Robustness(Scored):
     rows: list[Corrupted]
 
 
-def corrupt(cloud: np.ndarray, corruption: Corruption, level: float, seed: int) -> np.ndarray:
-    """(n, 3). A seed gives the same order, noise or axis at every level, which smooths curves."""
+def corrupt(
+    cloud: np.ndarray, corruption: Corruption, level: float, seed: int, has_normals: bool = False
+) -> np.ndarray:
+    """(n, channels). A seed gives the same order, noise or axis at each level: smoother curves."""
     rng = np.random.default_rng(seed)
     if corruption == "points":
         return rng.permutation(cloud)[: int(level)]
+    damaged, centre = cloud.astype(np.float64), cloud[:, :3].mean(0)
+    offsets = cloud[:, :3] - centre
     if corruption == "noise":
-        radius = np.linalg.norm(cloud - cloud.mean(0), axis=1).max()
-        return cloud + level * radius * rng.normal(size=cloud.shape)
+        radius = np.linalg.norm(offsets, axis=1).max()
+        damaged[:, :3] += level * radius * rng.normal(size=offsets.shape)
+        return damaged
     axis = rng.normal(size=3)
     turn = Rotation.from_rotvec(level * axis / np.linalg.norm(axis), degrees=True)
-    return turn.apply(cloud - cloud.mean(0)) + cloud.mean(0)
+    damaged[:, :3] = turn.apply(offsets) + centre
+    if has_normals:
+        damaged[:, NORMALS] = turn.apply(cloud[:, NORMALS])
+    return damaged
 
 
 def as_model_input(cloud: np.ndarray, card: ModelCard) -> np.ndarray:
@@ -51,7 +59,8 @@ def as_model_input(cloud: np.ndarray, card: ModelCard) -> np.ndarray:
     if not card.handling.clean:
         return cloud.astype(np.float32)
     upright = card.drawing.model_copy(update={"up": "y"})  # the set has turned it already
-    return to_model_input(Scan(cloud.astype(np.float64)), upright)[: card.handling.points]
+    scan, inputs = as_scan_with(cloud, card.model.inputs), card.model.inputs
+    return cloud_of(scan, model_input(scan, upright), inputs)[: card.handling.points]
 
 
 def robustness_curves(setup: Setup) -> Robustness:
@@ -63,10 +72,13 @@ def robustness_curves(setup: Setup) -> Robustness:
     harmful = [(kind, level) for kind in levels for level in levels[kind][1:]]
 
     def predict(batch: Subset) -> Arrays:
-        clouds = batch.clouds(points)
+        clouds = batch.model_inputs(scorer.card)
         versions = [clouds]
         for kind, level in harmful:
-            damaged = [corrupt(cloud, kind, level, row) for cloud, row in zip(clouds, batch.rows)]
+            damaged = [
+                corrupt(cloud, kind, level, row, "normals" in scorer.card.model.inputs)
+                for cloud, row in zip(clouds, batch.rows)
+            ]
             inputs = [as_model_input(cloud, scorer.card) for cloud in damaged]
             versions.append(np.stack(inputs))
         return tuple(setup.checked(scorer.predictor.classes(each)).labels for each in versions)

@@ -33,7 +33,7 @@ class Scorer:
 
     def classes(self, subset: Subset, description: str = "Scoring") -> Predictions:
         def predict(batch: Subset) -> Arrays:
-            predictions = self.predictor.classes(batch.clouds(self.points))
+            predictions = self.predictor.classes(batch.model_inputs(self.card))
             return predictions.logits, predictions.features
 
         logits, features = over_batches(predict, subset, self.batch_size, description)
@@ -41,7 +41,7 @@ class Scorer:
 
     def parts(self, subset: Subset, description: str = "Segmenting") -> Segmentations:
         def predict(batch: Subset) -> Arrays:
-            return (self.predictor.parts(batch.clouds(self.points), batch.labels),)
+            return (self.predictor.parts(batch.model_inputs(self.card), batch.labels),)
 
         truth = self._true_parts(subset)
         (predicted,) = over_batches(predict, subset, self.batch_size, description)

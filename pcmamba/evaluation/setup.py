@@ -165,6 +165,7 @@ def require_same_input(stored: StoredModel, prepared: PreparedSet) -> None:
             f"{prepared.path}: its clouds are in the {given.frame} frame, and {stored.path} needs "
             f"the {wanted.frame} one. Prepare the scans with `pcm prepare {kind or 'KIND'}`."
         )
+    prepared.require_attributes(stored.card.model.inputs)
     if given.points < wanted.points:
         log.warning(f"{prepared.name} has {given.points} points a cloud, not {wanted.points}.")
 

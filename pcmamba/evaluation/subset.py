@@ -1,13 +1,15 @@
 """Some samples of a prepared set, and work on them a batch at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pcmamba import distributed
 from pcmamba.datasets.prepared import PreparedSet, Sample
+from pcmamba.models.file import ModelCard
 from pcmamba.progress import track
+from pcmamba.scans.attributes import Attribute
 
 Arrays = tuple[np.ndarray, ...]
 
@@ -31,9 +33,12 @@ class Subset:
     def samples(self) -> list[Sample]:
         return [self.prepared.index.samples[row] for row in self.rows]
 
-    def clouds(self, points: int) -> np.ndarray:
-        """(samples, points, 3), or with all the points that the set has."""
-        return self.prepared.points[self.rows, :points]
+    def clouds(self, points: int, inputs: Sequence[Attribute] = ()) -> np.ndarray:
+        """(samples, points, channels), or with all the points that the set has."""
+        return self.prepared.clouds(self.rows, points, inputs)
+
+    def model_inputs(self, card: ModelCard) -> np.ndarray:
+        return self.clouds(card.handling.points, card.model.inputs)
 
 
 def over_batches(

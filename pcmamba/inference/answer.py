@@ -3,19 +3,18 @@
 from dataclasses import replace
 
 from pcmamba.errors import PcmError
-from pcmamba.evaluation.predict import Predictor
+from pcmamba.evaluation.predict import Predictions
 from pcmamba.inference.point_labels import several_parts, shares, vertex_labels
 from pcmamba.inference.result import Result
 from pcmamba.inference.sampled import SampledPiece
 from pcmamba.models.calibration import Calibration
+from pcmamba.models.file import ModelCard
 
 # Reasons for doubt that lie in the scan, whatever the classes are.
 TOO_SPARSE, SEVERAL_PARTS = "too few points to show its shape", "shows more than one part"
 
 
-def answer(piece: SampledPiece, predictor: Predictor) -> Result:
-    """A piece is a batch of its own, so no other can touch its result."""
-    card, predicted = predictor.card, predictor.classes(piece.clouds[None])
+def answer(piece: SampledPiece, predicted: Predictions, card: ModelCard) -> Result:
     if not predicted.finite:
         raise PcmError(
             f"{piece.known.file or 'the scan'}: its scores are not finite. "
@@ -33,7 +32,7 @@ def answer(piece: SampledPiece, predictor: Predictor) -> Result:
     parts: list[str] = []
     if predicted.places is not None:
         places = predicted.places.probabilities[0]
-        labels = vertex_labels(piece.scan, card, predicted) if piece.scan else None
+        labels = vertex_labels(piece.scan, piece.views, predicted) if piece.scan else None
         result, parts = replace(result, shares=shares(places), labels=labels), several_parts(places)
     if piece.too_few:
         return _doubted(result, f"{TOO_SPARSE}: only {piece.too_few} of them")

@@ -58,7 +58,8 @@ class AnswerCache:
             return known.decode()
         if _may_link(file):
             scan = read_scan(file)
-            return _named(_digest(scan.vertices.tobytes() + scan.faces.tobytes()))
+            arrays = scan.vertices, scan.faces, scan.normals
+            return _named(_digest(b"".join(each.tobytes() for each in arrays if each is not None)))
         status = file.stat()
         is_settled = time.time() - max(status.st_mtime, status.st_ctime) > SETTLED_SECONDS
         with file.open("rb") as opened:

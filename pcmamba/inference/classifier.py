@@ -2,51 +2,50 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager, suppress
-from dataclasses import replace
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
 from functools import cached_property, lru_cache, partial
-from itertools import repeat
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 
 from pcmamba import ops
-from pcmamba.errors import PcmError, UsageError, unknown
-from pcmamba.evaluation.predict import Predictor, scan_views
+from pcmamba.errors import UsageError, unknown
+from pcmamba.evaluation.predict import Predictions, Predictor, scan_views
 from pcmamba.inference.answer import answer
 from pcmamba.inference.cache import AnswerCache
-from pcmamba.inference.failures import killed, row_for_failure
-from pcmamba.inference.files import (
-    LABELLED_COPY,
-    Listing,
-    Paths,
-    free_stems,
-    list_files,
-    read_listed,
+from pcmamba.inference.failures import killed
+from pcmamba.inference.file_jobs import (
+    Job,
+    Palette,
+    Rows,
+    SampledFile,
+    finish_files,
+    in_order,
+    jobs_for,
+    label_file,
+    sample_file,
 )
+from pcmamba.inference.files import Listing, Paths
 from pcmamba.inference.parts import category_number, label_parts
 from pcmamba.inference.point_labels import vertex_labels
 from pcmamba.inference.result import PartResult, Result
-from pcmamba.inference.sampled import Painter, SampledPiece, sample_pieces
-from pcmamba.models.file import ModelCard, load_model
-from pcmamba.models.point_labels import COLOURS
+from pcmamba.inference.sampled import Painter, SampledPiece, sample_pieces, sampling
+from pcmamba.models.file import load_model
 from pcmamba.ops.devices import choose_device
-from pcmamba.ops.process import one_thread, reusing_freed_memory
-from pcmamba.parallel import ordered_map
-from pcmamba.progress import log, track
+from pcmamba.ops.process import one_thread
+from pcmamba.parallel import ordered_map, ordered_map_of_batches
+from pcmamba.progress import log
 from pcmamba.registry import packed_plugins, unpack_plugins
 from pcmamba.scans.handling import Axis, InputHandling
 from pcmamba.scans.read import as_scan
-from pcmamba.scans.write import write_ply
 
 if TYPE_CHECKING:
     from pcmamba.inference.similar import LabelledPieces, Match
 
-Job = tuple[Path, Path | None]  # a scan, and how the names of its outputs begin
-Palette = Callable[[np.ndarray], np.ndarray]
-Rows = Generator[Result, None, None]
+FILE_SECONDS = 0.02  # the least that a file takes
 
 
 def load(
@@ -99,13 +98,12 @@ class Classifier:
         """What each vertex of `source`, taken as one piece, is: indices of `card.point_labels`."""
         if not self.card.point_labels:
             raise UsageError(f"{self.path}: was not trained on figures with labelled points.")
-        scan = as_scan(source)
-        with _sampling(self.backend):
+        scan = as_scan(source, self.card.model.sees_colours)
+        with sampling(self.backend):
             views = scan_views(scan, self.card)
         with ops.use_backend(self.backend), one_thread():
-            predicted = self.predictor.classes(views[None])
-        with _sampling(self.backend):
-            return vertex_labels(scan, self.card, predicted)
+            predicted = self.predictor.classes(views.clouds[None])
+        return vertex_labels(scan, views, predicted)
 
     def classify_files(
         self,
@@ -121,20 +119,22 @@ class Classifier:
         """
         if self.card.task == "parts":
             raise UsageError(f"{self.path}: labels parts, not classes. Call `label_files`.")
-        jobs = _jobs(paths, out)
+        jobs = jobs_for(paths, out)
         recalled = [
             cache.recall(file, bool(draw)) if cache and not out else None for file, _ in jobs
         ]
         if known := sum(map(bool, recalled)):
             log.info(f"{known:,} of {len(jobs):,} files were classified before by this model.")
         jobs = [job for job, rows in zip(jobs, recalled) if not rows]
-        sample = partial(_sample_file, card=self.card, backend=self.backend, draw=draw, cache=cache)
+        sample = partial(sample_file, card=self.card, backend=self.backend, draw=draw, cache=cache)
+        at_once = 1 if out else self.predictor.pieces_at_once  # whole scans wait to be written
         if self.device.type == "cpu":
-            done = ordered_map(partial(self._classify_file, sample, cache), jobs, len(jobs), killed)
+            work = partial(self._classify_batch, sample, cache)
+            done = ordered_map_of_batches(work, jobs, len(jobs), killed, at_once, FILE_SECONDS)
         else:  # the cores read and sample, and this process alone feeds the accelerator
-            sampled = ordered_map(sample, jobs, len(jobs), killed)
-            done = (self._finish_file(job, pieces, cache) for job, pieces in zip(jobs, sampled))
-        return _rows(done, "Classifying", recalled)
+            sampled = ordered_map(sample, jobs, len(jobs), _lost)
+            done = self._finish_in_batches(sampled, at_once, cache)
+        return in_order(done, "Classifying", recalled)
 
     @cached_property
     def digest(self) -> str:
@@ -147,10 +147,11 @@ class Classifier:
     def open_cache(self) -> AnswerCache:
         """The answers that this model has given on this kind of device.
 
-        A plug-in's code may depend on anything, so nothing is kept for a model that needs one.
+        Nothing is kept where an answer may rest on other files: a plug-in's code, or textures.
         """
         conditions = self.device.type, self.backend or ""
-        return AnswerCache(self.digest, *conditions, keeps=not self.card.plugins)
+        keeps = not self.card.plugins and not self.card.model.sees_colours
+        return AnswerCache(self.digest, *conditions, keeps=keeps)
 
     def label_files(
         self,
@@ -165,13 +166,13 @@ class Classifier:
         """
         if (number := self._category(category)) is None:
             raise UsageError(f"{self.path}: gives classes, not parts. Call `classify_files`.")
-        jobs = _jobs(paths, out)
+        jobs = jobs_for(paths, out)
         work = partial(self._label_file, number, colours)
         if self.device.type == "cpu":
             done = ordered_map(work, jobs, len(jobs), partial(killed, kind=PartResult))
         else:
             done = (work(job) for job in jobs)
-        return _rows(done, "Labelling", [None] * len(jobs))
+        return in_order(done, "Labelling", [None] * len(jobs))
 
     def similar(self, source: Any, count: int = 3) -> "list[Match]":
         """The run's labelled pieces that are most like `source`, which may be a `Result`."""
@@ -195,54 +196,51 @@ class Classifier:
         return None
 
     def _results(self, source: Any, category: str | None) -> Iterator[Result]:
-        number, scan = self._category(category), as_scan(source)
+        number, scan = self._category(category), as_scan(source, self.card.model.sees_colours)
         file = scan.name if isinstance(source, str | os.PathLike) else None
         if number is not None:
             with ops.use_backend(self.backend):
                 return iter([label_parts(self.predictor, scan, file, number)])
-        with _sampling(self.backend):
-            return map(self._answer, sample_pieces(scan, file, self.card))
+        with sampling(self.backend):
+            pieces = sample_pieces(scan, file, self.card)
+        return (answer(piece, self._predict([piece])[0], self.card) for piece in pieces)
 
-    def _answer(self, piece: SampledPiece) -> Result:
+    def _predict(self, pieces: Sequence[SampledPiece]) -> list[Predictions]:
+        predicted = []
         with ops.use_backend(self.backend), one_thread():
-            return answer(piece, self.predictor)
+            at_once = self.predictor.pieces_at_once
+            for first in range(0, len(pieces), at_once):
+                clouds = [piece.views.clouds for piece in pieces[first : first + at_once]]
+                predicted += self.predictor.classes(np.stack(clouds)).each()
+        return predicted
 
-    def _classify_file(
-        self, sample: Callable[[Job], list[Any]], cache: AnswerCache | None, job: Job
-    ) -> list[Result]:
-        return self._finish_file(job, sample(job), cache)
+    def _classify_batch(
+        self, sample: Callable[[Job], SampledFile], cache: AnswerCache | None, jobs: list[Job]
+    ) -> list[list[Result]]:
+        return self._finish([sample(job) for job in jobs], cache)
 
-    def _finish_file(self, job: Job, pieces: list[Any], cache: AnswerCache | None) -> list[Result]:
-        """`pieces` are sampled ones, or rows already: kept ones, or that of a file that failed."""
-        file, stem = job
-        if isinstance(pieces[0], Result):
-            return pieces
-        with row_for_failure(file) as rows:
-            for piece in pieces:
-                result = self._answer(piece)
-                if stem:
-                    output, scan = f"{stem}.piece-{result.piece}.ply", piece.scan
-                    write_ply(output, scan.vertices, scan.faces, scan.colours, normals=scan.normals)
-                    if result.labels is not None:
-                        paint = np.array(list(COLOURS.values()))[result.labels]
-                        copy = f"{stem}.piece-{result.piece}{LABELLED_COPY}"
-                        write_ply(copy, scan.vertices, scan.faces, paint, result.labels)
-                    result = replace(result, output=output, labels=None)
-                rows.append(result)
-            if cache and not stem and (content := rows[0].content):
+    def _finish_in_batches(
+        self, files: Generator[SampledFile, None, None], at_once: int, cache: AnswerCache | None
+    ) -> Generator[list[Result], None, None]:
+        with closing(files):
+            while batch := list(islice(files, at_once)):
+                yield from self._finish(batch, cache)
+
+    def _finish(self, files: list[SampledFile], cache: AnswerCache | None) -> list[list[Result]]:
+        finished = list(finish_files(files, self._predict, self.card))
+        for sampled, rows in zip(files, finished):
+            file, stem = sampled.job
+            if cache and sampled.pieces and not stem and (content := rows[0].content):
                 cache.keep(file, content, rows, self.digest)
-        return rows
+        return finished
 
     def _label_file(self, category: int, colours: Palette | None, job: Job) -> list[Result]:
-        file, stem = job
-        with row_for_failure(file, PartResult) as rows, ops.use_backend(self.backend):
-            scan = read_listed(file)
-            result = label_parts(self.predictor, scan, str(file), category)
-            assert result.labels is not None
-            paint, output = colours(result.labels) if colours else None, f"{stem}{LABELLED_COPY}"
-            write_ply(output, scan.vertices, scan.faces, paint, result.labels)
-            rows.append(replace(result, output=output, labels=None))
-        return rows
+        with ops.use_backend(self.backend):
+            return label_file(job, self.predictor, category, colours)
+
+
+def _lost(job: Job) -> SampledFile:
+    return SampledFile(job, rows=killed(job))
 
 
 @lru_cache(1)
@@ -257,48 +255,3 @@ def _with_up(handling: InputHandling, up: str) -> InputHandling:
     if handling.frame == "principal":
         log.info("--up changes nothing here: a fragment is put in its own principal frame.")
     return handling.model_copy(update={"up": up.lower()})
-
-
-def _jobs(paths: Paths | Listing, out: str | Path | None) -> list[Job]:
-    folder = None if out is None else Path(out).expanduser()
-    listing = paths
-    if not isinstance(listing, Listing):
-        listing = list_files(listing, [folder] if folder else [])
-    listing.announce()
-    return list(zip(listing.files, free_stems(listing.files, folder) if folder else repeat(None)))
-
-
-def _rows(
-    files: Generator[list[Result], None, None],
-    description: str,
-    recalled: list[list[Result] | None],
-) -> Rows:
-    """`files` gives the rows of each file that is None in `recalled`."""
-    with closing(files), reusing_freed_memory():  # closing stops the workers
-        new = iter(track(files, description, recalled.count(None)))
-        for rows in recalled:
-            yield from rows or next(new)
-        next(new, None)  # ends the display
-
-
-@contextmanager
-def _sampling(backend: str | None) -> Iterator[None]:
-    """Sampling is on the CPU."""
-    with ops.use_backend(None if backend == "triton" else backend), one_thread():
-        yield
-
-
-def _sample_file(
-    job: Job, card: ModelCard, backend: str | None, draw: Painter | None, cache: AnswerCache | None
-) -> list[Any]:
-    file, stem = job
-    with row_for_failure(file) as pieces, _sampling(backend):
-        content = None
-        with suppress(OSError, PcmError):  # reading it says more
-            content = cache.content(file) if cache and file.is_file() else None
-        if cache and content and not stem and (kept := cache.rows(file, content, bool(draw))):
-            return kept
-        scan = read_listed(file, textures=bool(stem))
-        for piece in sample_pieces(scan, str(file), card, draw, keep_scans=bool(stem)):
-            pieces.append(replace(piece, known=replace(piece.known, content=content)))
-    return pieces

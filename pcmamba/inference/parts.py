@@ -4,10 +4,9 @@ import numpy as np
 import torch
 
 from pcmamba.errors import UsageError, unknown
-from pcmamba.evaluation.predict import Predictor
+from pcmamba.evaluation.predict import Predictor, scan_views
 from pcmamba.inference.result import PartResult
 from pcmamba.models.file import ModelCard
-from pcmamba.scans.model_input import model_input
 from pcmamba.scans.scan import Scan
 
 
@@ -28,12 +27,10 @@ def label_parts(predictor: Predictor, scan: Scan, file: str | None, category: in
     from scipy.spatial import KDTree
 
     card = predictor.card
-    sample = model_input(scan, card.drawing)
-    points = sample.points[: card.handling.points]
-    sampled_parts = predictor.parts(points[None], np.array([category]))[0]
-    with np.errstate(over="ignore"):  # a stray point may lie at 1e300
-        vertices = np.nan_to_num(sample.frame.apply(scan.vertices))
-    nearest = KDTree(points).query(vertices, workers=torch.get_num_threads())[1]
+    views = scan_views(scan, card)
+    sampled_parts = predictor.parts(views.clouds[:1], np.array([category]))[0]
+    tree = KDTree(views.clouds[0, :, :3])
+    nearest = tree.query(views.in_frame(scan.vertices), workers=torch.get_num_threads())[1]
     labels = sampled_parts.astype(np.int64)[nearest]
 
     first, end = card.part_offsets[category : category + 2]

@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from pcmamba.evaluation.predict import Predictions
-from pcmamba.models.file import ModelCard
+from pcmamba.evaluation.predict import Predictions, Views
 from pcmamba.models.point_labels import BODY, CLASSES, OTHER, POINT_LABELS
-from pcmamba.scans.model_input import model_input
 from pcmamba.scans.scan import Scan
 
 CLEAR = 0.5  # the least probability of a place that shows its part
@@ -31,16 +29,14 @@ def several_parts(probabilities: np.ndarray) -> list[str]:
     return [CLASSES[part] for part in np.argsort(-clear, stable=True) if clear[part] >= NAMED]
 
 
-def vertex_labels(scan: Scan, card: ModelCard, predicted: Predictions) -> np.ndarray:
+def vertex_labels(scan: Scan, views: Views, predicted: Predictions) -> np.ndarray:
     """(vertices,) into POINT_LABELS, from the predictions for the scan's own views."""
     from scipy.spatial import KDTree
 
     assert predicted.places is not None
-    view = model_input(scan, card.drawing)
     rows, probabilities = predicted.places.rows[0], predicted.places.probabilities[0]
-    with np.errstate(over="ignore"):  # a stray point may lie at 1e300
-        vertices = np.nan_to_num(view.frame.apply(scan.vertices))
-    distances, nearest = KDTree(view.points[rows]).query(vertices, range(1, BLENDED + 1))
+    vertices = views.in_frame(scan.vertices)
+    distances, nearest = KDTree(views.clouds[0, rows, :3]).query(vertices, range(1, BLENDED + 1))
     votes = np.zeros((len(vertices), len(POINT_LABELS)), np.float32)
     for distance, place in zip(distances.T, nearest.T.clip(max=len(rows) - 1)):
         votes += probabilities[place] / (distance[:, None] + NEAR)

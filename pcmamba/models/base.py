@@ -2,12 +2,13 @@
 
 from typing import Annotated, Any, ClassVar
 
-from pydantic import Field
+from pydantic import Field, field_validator
 from torch import Tensor, nn
 
 from pcmamba.models.fusable import Linear
 from pcmamba.models.layers import dense_stack
 from pcmamba.records import Record
+from pcmamba.scans.attributes import STORED, Attribute
 
 # Bounded, so that a model file cannot ask for an absurd network.
 Size = Annotated[int, Field(ge=1, le=16_384)]
@@ -29,15 +30,40 @@ def require_sound_classes(classes: list[str], part_offsets: list[int]) -> None:
         raise ValueError("part_offsets do not fit the classes")
 
 
-class Architecture(Record):
-    """A model's settings. Each model's file has a subclass, whose defaults are its paper's."""
+class AnyModel(Record):
+    """What the settings of our models and of a user's function have in common."""
 
     architecture: str
+    inputs: list[Attribute] = []  # what a point brings beside its position
+
+    labels_points: ClassVar[bool] = False  # its classifier can also say what each point is
+    batch_invariant: ClassVar[bool] = False  # it multiplies with `ops.linear` alone
+
+    @field_validator("inputs", mode="before")
+    @classmethod
+    def _listed(cls, inputs: Any) -> Any:
+        return [inputs] if isinstance(inputs, str) else inputs
+
+    @field_validator("inputs")
+    @classmethod
+    def _in_channel_order(cls, inputs: list[Attribute]) -> list[Attribute]:
+        return [name for name in STORED if name in inputs]
+
+    @property
+    def channels(self) -> int:
+        return 3 + 3 * len(self.inputs)
+
+    @property
+    def sees_colours(self) -> bool:
+        return "colours" in self.inputs
+
+
+class Architecture(AnyModel):
+    """A model's settings. Each model's file has a subclass, whose defaults are its paper's."""
+
     head: list[Size] = Field([512, 256], max_length=8)
     head_bias: bool = False
     dropout: Rate = 0.5
-
-    labels_points: ClassVar[bool] = False  # its classifier can also say what each point is
 
     def backbone(self) -> "Backbone":
         raise NotImplementedError
@@ -46,12 +72,12 @@ class Architecture(Record):
         return PointClassifier(self, classes)
 
     def segmenter(self, categories: int, parts: int) -> nn.Module | None:
-        """(batch, points, 3), (batch,) categories -> (batch, points, parts), if the model can."""
+        """Clouds and (batch,) categories -> (batch, points, parts), if the model can."""
         return None
 
 
 class Backbone(nn.Module):
-    """(batch, points, 3) -> (batch, `pooled_width`) features."""
+    """(batch, points, channels) -> (batch, `pooled_width`) features."""
 
     pooled_width: int
     penalty: Tensor | None = None  # of the latest training pass, to add to the loss
@@ -61,7 +87,7 @@ class Backbone(nn.Module):
 
 
 class PointClassifier(nn.Module):
-    """(batch, points, 3) -> (batch, classes) logits."""
+    """(batch, points, channels) -> (batch, classes) logits."""
 
     def __init__(self, settings: Architecture, classes: int) -> None:
         super().__init__()

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from pcmamba import ops
 from pcmamba.models.base import Architecture, Backbone, Neighbours, Size
 from pcmamba.models.fusable import BatchNorm, Linear, untouched
-from pcmamba.models.layers import max_over_rows
+from pcmamba.models.layers import coordinates, max_over_rows
 from pcmamba.models.part_head import PointSegmenter
 
 SLOPE = 0.2  # of every LeakyReLU
@@ -62,8 +62,10 @@ class EdgeConv(nn.Module):
         self.linear = Linear(2 * inputs, outputs, bias=False)
         self.norm = BatchNorm(outputs)
 
-    def forward(self, x: Tensor) -> Tensor:
-        neighbours, norm = nearest_features(x, self.neighbours), self.norm
+    def forward(self, x: Tensor, near_in: Tensor | None = None) -> Tensor:
+        """Neighbours are near in `x`, or in the given features."""
+        neighbours = nearest_features(x if near_in is None else near_in, self.neighbours)
+        norm = self.norm
         if not untouched(self.linear, norm):
             f_j = ops.gather(x, neighbours)
             f_i = x[:, :, None].expand_as(f_j)
@@ -103,8 +105,9 @@ class Dgcnn(Backbone):
     def __init__(self, settings: DgcnnSettings, hidden: bool = True) -> None:
         super().__init__()
         first, self.pooled_width = settings.hidden
+        widths = [settings.channels, *settings.widths]
         self.convs = nn.ModuleList(
-            EdgeConv(*pair, settings.neighbours) for pair in pairwise([3, *settings.widths])
+            EdgeConv(*pair, settings.neighbours) for pair in pairwise(widths)
         )
         self.join = nn.Sequential(*leaky_dense(sum(settings.widths), settings.pooled))
         if not hidden:
@@ -122,11 +125,12 @@ class Dgcnn(Backbone):
 
     def describe(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """Each point's features from all the convolutions, and the cloud's."""
-        layers = [points]
         # Near features differ by less than bfloat16 resolves.
         with torch.autocast(points.device.type, enabled=False):
-            for conv in self.convs:
+            first, *later = self.convs
+            layers = [first(points, coordinates(points))]
+            for conv in later:
                 layers.append(conv(layers[-1]))
-        local = torch.cat(layers[1:], 2)
+        local = torch.cat(layers, 2)
         x = self.join(local.flatten(0, 1)).unflatten(0, points.shape[:2])
         return local, torch.cat((max_over_rows(x), x.mean(1)), 1)

@@ -26,7 +26,7 @@ from pcmamba.models.reconstruction import Reconstructor
 from pcmamba.progress import log
 from pcmamba.records import Record
 from pcmamba.registry import PluginUse, plugins_among, require_plugins
-from pcmamba.scans.handling import InputHandling
+from pcmamba.scans.handling import MOST_POINTS, InputHandling
 from pcmamba.storage import atomic_write
 from pcmamba.versioning import dump_record, parse_record
 
@@ -44,7 +44,7 @@ class ModelCard(Record):
     point_labels: list[str] = []  # of a classifier that was taught what each point is
     handling: InputHandling
     # Where its set held more points than it looks at, a scan is drawn with as many, and then cut.
-    set_points: int | None = Field(None, ge=1, le=65_536)
+    set_points: int | None = Field(None, ge=1, le=MOST_POINTS)
     # Draws of a scan that are averaged. Sets hold one, so with one `eval` and `classify` agree.
     views: int = Field(1, ge=1, le=16)
     calibration: Calibration | None = None

@@ -70,6 +70,11 @@ def max_over_rows(x: Tensor) -> Tensor:
     return ops.neighbour_max(groups, rows).view(*x.shape[:-2], -1)
 
 
+def coordinates(clouds: Tensor) -> Tensor:
+    """Without the channels of normals and colours."""
+    return clouds if clouds.shape[-1] == 3 else clouds[..., :3].contiguous()
+
+
 def farthest_point_sample(points: Tensor, count: int) -> Tensor:
     """The `count` farthest points, or all of them if there are no more than that."""
     return ops.farthest_points(points, min(count, points.shape[1]))

@@ -18,6 +18,7 @@ from pcmamba.models.fusable import BatchNorm, Dropout, Linear, untouched
 from pcmamba.models.layers import (
     Dense,
     LocalStep,
+    coordinates,
     dense_stack,
     gelu_mlp,
     inverse_order,
@@ -108,7 +109,7 @@ class Manbo(Backbone):
     def __init__(self, settings: ManboSettings, pooling: bool = True) -> None:
         super().__init__()
         self.settings, width = settings, settings.width
-        self.encoder = PatchEncoder(settings.encoder_width, width)
+        self.encoder = PatchEncoder(settings.channels, settings.encoder_width, width)
         self.lmga = Lmga(width, settings.heads) if settings.lmga else None
         self.position = gelu_mlp(3, 128, width)
         self.local = nn.ModuleList(LocalStep(width) for _ in range(settings.local_steps))
@@ -122,16 +123,17 @@ class Manbo(Backbone):
 
     def tokenise(self, points: Tensor) -> Tokens:
         settings = self.settings
-        centres, offsets = cut_patches(points, settings.patches, settings.patch_size)
+        centres, patches = cut_patches(points, settings.patches, settings.patch_size)
+        offsets = coordinates(patches)
         attention = priority = None
         if self.lmga is None:
-            features = self.encoder.tokens(offsets)
-        elif self.encoder.folds(offsets) and untouched(self.lmga, inner=False):
-            hidden = self.encoder.hidden(offsets)
+            features = self.encoder.tokens(patches)
+        elif self.encoder.folds(patches) and untouched(self.lmga, inner=False):
+            hidden = self.encoder.hidden(patches)
             features = self.encoder.max_of_last(hidden)
             features, attention = self.lmga.folded(features, hidden, self.encoder.last, offsets)
         else:
-            per_point = self.encoder(offsets)
+            per_point = self.encoder(patches)
             features, attention = self.lmga(max_over_rows(per_point), per_point, offsets)
         if attention is not None:
             priority = settings.priorities(attention, centres)
@@ -177,7 +179,7 @@ class ManboSegmenter(nn.Module):
         self.category = nn.Sequential(
             Linear(categories, 64, bias=False), BatchNorm(64), nn.LeakyReLU(0.2)
         )
-        self.spread = dense_stack([3 + tapped, first, spread], bias=True)
+        self.spread = dense_stack([settings.channels + tapped, first, spread], bias=True)
         self.join = Dense(2 * tapped + 64 + spread, joined, bias=True)
         self.finish = nn.Sequential(Dropout(settings.dropout), Dense(joined, last, bias=True))
         self.part_output = Linear(last, parts)
@@ -187,10 +189,11 @@ class ManboSegmenter(nn.Module):
         x = self.backbone.sequence(tokens.features, tokens.centres, tokens.orders)
         x = self.norm(self.backbone.blocks(x, self.TAPS).unflatten(2, (self.TAPS, -1))).flatten(2)
         # Undo both orders and average them, which leaves one token for each centre.
-        places = inverse_order(tokens.orders)
-        forward, backward = map(ops.gather, x.chunk(2, 1), places.unbind(1))
+        slots = inverse_order(tokens.orders)
+        forward, backward = map(ops.gather, x.chunk(2, 1), slots.unbind(1))
         x = (forward + backward) / 2
         named = self.category(F.one_hot(category, self.categories).to(points.dtype))
         overall = torch.cat((max_over_rows(x), x.mean(1), named), 1)
-        each = on_interpolated(self.spread, x, (tokens.centres, points), points, own_first=True)
+        places = tokens.centres, coordinates(points)
+        each = on_interpolated(self.spread, x, places, points, own_first=True)
         return self.part_output(self.finish(on_joined(self.join, overall, each)))

@@ -4,7 +4,7 @@ The paper gives no widths, order or fusion; docs/papers.md lists our readings.
 """
 
 import math
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +16,7 @@ from pcmamba.models.base import Architecture, Backbone, Neighbours, Size
 from pcmamba.models.fusable import Dropout, Linear
 from pcmamba.models.layers import (
     Dense,
+    coordinates,
     dense_stack,
     farthest_point_sample,
     interpolate,
@@ -29,6 +30,7 @@ from pcmamba.models.mlgtm_stage import LocalEncoding, TwoWayMamba, VectorAttenti
 
 class MlgtmSettings(Architecture):
     architecture: Literal["mlgtm"] = "mlgtm"
+    batch_invariant: ClassVar[bool] = True
     points: list[Size] = Field([1024, 256, 128, 64, 32], min_length=1, max_length=8)
     widths: list[Size] = [64, 96, 192, 384, 704]
     neighbours: Neighbours = 24
@@ -45,6 +47,8 @@ class MlgtmSettings(Architecture):
     def _consistent(self) -> Self:
         if not len(self.points) == len(self.widths) == len(self.part_widths) + 1:
             raise ValueError("give points and widths for each scale, and one fewer part_widths")
+        if self.inputs and self.encoding == "coordinates":
+            raise ValueError("encoding=coordinates reads no inputs")
         return self
 
     def backbone(self) -> "Mlgtm":
@@ -55,12 +59,12 @@ class MlgtmSettings(Architecture):
 
 
 class Stage(nn.Module):
-    def __init__(self, settings: MlgtmSettings, count: int, inputs: int, width: int) -> None:
+    def __init__(self, settings: MlgtmSettings, number: int) -> None:
         super().__init__()
-        self.settings, self.count = settings, count
-        self.encoding = LocalEncoding(
-            inputs, width, settings.encoding != "coordinates", settings.encoding != "features"
-        )
+        self.settings, self.count, self.is_first = settings, settings.points[number], number == 0
+        inputs, width = [settings.channels, *settings.widths][number : number + 2]
+        uses = settings.encoding != "coordinates", settings.encoding != "features"
+        self.encoding = LocalEncoding(inputs, width, *uses, on_input=self.is_first)
         self.attention = VectorAttention(width) if settings.branches != "mamba" else None
         self.mamba = (
             TwoWayMamba(width, settings.state) if settings.branches != "attention" else None
@@ -84,7 +88,7 @@ class Stage(nn.Module):
             neighbours, offsets = graph, ops.neighbour_offsets(points, sources, graph)
         # On a surface in the unit ball, k of n points lie within about sqrt(k / n).
         gain = 2 * math.sqrt(sources.shape[1] / k) if self.settings.unit_offsets else 1.0
-        feature_gain = gain if features is sources else 1.0
+        feature_gain = gain if self.is_first else 1.0
         x = self.encoding(own, features, neighbours, offsets * gain, feature_gain)
 
         terms = [x] if self.settings.residual else []
@@ -100,14 +104,14 @@ class Stage(nn.Module):
 class Mlgtm(Backbone):
     def __init__(self, settings: MlgtmSettings) -> None:
         super().__init__()
-        sizes = zip(settings.points, [3, *settings.widths], settings.widths)
-        self.stages = nn.ModuleList(Stage(settings, *size) for size in sizes)
+        self.stages = nn.ModuleList(Stage(settings, n) for n in range(len(settings.points)))
         self.first_pooled = 0 if settings.multi_scale else -1
         self.pooled_width = sum(settings.widths[self.first_pooled :])
 
     def scales(self, points: Tensor) -> list[tuple[Tensor, Tensor]]:
         """The points and features of each scale, finest first."""
         scales, features, graph = [], points, None
+        points = coordinates(features)
         for stage in self.stages:
             points, features, graph = stage(points, features, graph)
             scales.append((points, features))
@@ -147,4 +151,6 @@ class MlgtmSegmenter(nn.Module):
         named = self.category(F.one_hot(category, self.categories).to(points.dtype))
         x = on_joined(self.join, torch.cat((self.overall(self.backbone.pool(scales)), named), 1), x)
         logits = self.part_output(self.dropout(x))
-        return logits if sources is points else interpolate(logits, sources, points)
+        if sources.shape[1] == points.shape[1]:
+            return logits
+        return interpolate(logits, sources, coordinates(points))

@@ -15,9 +15,11 @@ from pcmamba.models.mamba import SelectiveSSM
 class LocalEncoding(nn.Module):
     """max_j Conv([δ ; p_i - p_j]), where δ is a graph convolution on [f_i ; f_j - f_i]."""
 
-    def __init__(self, inputs: int, width: int, features: bool, coordinates: bool) -> None:
+    def __init__(
+        self, inputs: int, width: int, features: bool, coordinates: bool, on_input: bool = False
+    ) -> None:
         super().__init__()
-        self.coordinates = coordinates
+        self.coordinates, self.on_input = coordinates, on_input
         self.graph = Dense(2 * inputs, width // 2) if features else None
         self.conv = Dense(features * (width // 2) + coordinates * 3, width)
 
@@ -38,7 +40,7 @@ class LocalEncoding(nn.Module):
         on_own, on_difference = self.graph.linear.weight.chunk(2, 1)
         on_difference = on_difference * gain
         # Near coordinates differ by less than bfloat16 resolves.
-        lowered = torch.is_autocast_enabled(own.device.type) and own.shape[2] > 3
+        lowered = torch.is_autocast_enabled(own.device.type) and not self.on_input
         with torch.autocast(own.device.type, enabled=lowered):
             ends = ops.linear(own, on_own - on_difference), ops.linear(others, on_difference)
         if self.coordinates:

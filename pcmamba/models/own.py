@@ -1,21 +1,18 @@
 """A user's model that is registered as a function: (classes, **settings) -> a module."""
 
 import inspect
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from pydantic import model_validator
 from torch import Tensor, nn
 
 from pcmamba.errors import PcmError, UsageError, unknown
-from pcmamba.records import Record
+from pcmamba.models.base import AnyModel
 from pcmamba.registry import registered
 
 
-class OwnSettings(Record, extra="allow"):
+class OwnSettings(AnyModel, extra="allow"):
     """Stands in for an `Architecture`. Its other keys are the function's keywords."""
-
-    architecture: str
-    labels_points: ClassVar[bool] = False
 
     @model_validator(mode="after")
     def _fit_the_function(self) -> Self:
@@ -31,7 +28,10 @@ class OwnSettings(Record, extra="allow"):
 
     @property
     def keywords(self) -> dict[str, Any]:
-        return self.model_extra or {}
+        """A function that takes `channels` is told how many a point has."""
+        parameters = inspect.signature(registered("model", self.architecture).function).parameters
+        told = {"channels": self.channels} if self.inputs and "channels" in parameters else {}
+        return told | (self.model_extra or {})
 
     def classifier(self, classes: int) -> "OwnClassifier":
         network = registered("model", self.architecture).function(classes, **self.keywords)

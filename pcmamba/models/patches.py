@@ -7,6 +7,7 @@ from pcmamba import ops
 from pcmamba.models.fusable import Fusable, Linear, untouched
 from pcmamba.models.layers import (
     Dense,
+    coordinates,
     farthest_point_sample,
     max_over_rows,
     neighbourhood,
@@ -14,18 +15,22 @@ from pcmamba.models.layers import (
 )
 
 
-def cut_patches(points: Tensor, patches: int, size: int) -> tuple[Tensor, Tensor]:
-    """Centres (batch, patches, 3), and their points as offsets (batch, patches, size, 3)."""
+def cut_patches(clouds: Tensor, patches: int, size: int) -> tuple[Tensor, Tensor]:
+    """Centres (batch, patches, 3), and their points as offsets (batch, patches, size, channels)."""
+    points = coordinates(clouds)
     centres = ops.gather(points, farthest_point_sample(points, patches))
-    return centres, neighbourhood(centres, points, size)[1]
+    neighbours, offsets = neighbourhood(centres, points, size)
+    if clouds is points:
+        return centres, offsets
+    return centres, torch.cat((offsets, ops.gather(clouds[..., 3:], neighbours)), 3)
 
 
 class PatchEncoder(Fusable):
     """Offsets -> a feature for each point of each patch; a patch's token is their max."""
 
-    def __init__(self, hidden: int, width: int) -> None:
+    def __init__(self, channels: int, hidden: int, width: int) -> None:
         super().__init__()
-        self.first = Dense(3, hidden, bias=True)
+        self.first = Dense(channels, hidden, bias=True)
         self.middle = Linear(hidden, 2 * hidden)
         self.second = Dense(4 * hidden, 4 * hidden, bias=True)
         self.last = Linear(4 * hidden, width)

@@ -75,7 +75,7 @@ class PointMae(Backbone):
     def __init__(self, settings: PointMaeSettings) -> None:
         super().__init__()
         self.settings, self.pooled_width = settings, 2 * settings.width
-        self.encoder = PatchEncoder(settings.encoder_width, settings.width)
+        self.encoder = PatchEncoder(settings.channels, settings.encoder_width, settings.width)
         self.position = gelu_mlp(3, 128, settings.width)
         self.class_token = nn.Parameter(torch.randn(settings.width) * 0.02)
         self.class_position = nn.Parameter(torch.randn(settings.width) * 0.02)

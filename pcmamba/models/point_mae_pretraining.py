@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from pcmamba import ops
 from pcmamba.models.fusable import Linear
-from pcmamba.models.layers import gelu_mlp
+from pcmamba.models.layers import coordinates, gelu_mlp
 from pcmamba.models.patches import cut_patches
 from pcmamba.models.point_mae import PointMae, PointMaeSettings, TransformerStack
 from pcmamba.models.reconstruction import Branch, chamfer, masked_count
@@ -34,8 +34,9 @@ class PointMaeReconstructor(nn.Module):
 
     def forward(self, points: Tensor, ratios: Sequence[float]) -> tuple[Patches, list[Branch]]:
         settings = self.backbone.settings
-        patches = Patches(*cut_patches(points, settings.patches, settings.patch_size))
-        features = self.backbone.encoder.tokens(patches.offsets)
+        centres, offsets = cut_patches(points, settings.patches, settings.patch_size)
+        features = self.backbone.encoder.tokens(offsets)
+        patches = Patches(centres, coordinates(offsets))
         return patches, [self._branch(patches, features, ratio) for ratio in ratios]
 
     def _branch(self, patches: Patches, features: Tensor, ratio: float) -> Branch:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from pcmamba.models.base import Architecture, Backbone, Rate, Size
 from pcmamba.models.fusable import Linear
-from pcmamba.models.layers import Dense, dense_stack
+from pcmamba.models.layers import Dense, coordinates, dense_stack
 from pcmamba.models.part_head import PointSegmenter
 
 
@@ -62,7 +62,7 @@ class PointNet(Backbone):
         super().__init__()
         self.orthogonality, self.pooled_width = settings.orthogonality, settings.pooled
         self.align_points = Alignment(3, settings)
-        self.lift = dense_stack([3, settings.width, settings.width], bias=True)
+        self.lift = dense_stack([settings.channels, settings.width, settings.width], bias=True)
         self.align_features = Alignment(settings.width, settings)
         self.summary = Summary(settings.width, settings)
 
@@ -71,7 +71,9 @@ class PointNet(Backbone):
 
     def describe(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """Each point's aligned features, and the cloud's."""
-        x = self.lift(points @ self.align_points(points))
+        positions = coordinates(points)
+        moved = positions @ self.align_points(positions)
+        x = self.lift(torch.cat((moved, points[..., 3:].to(moved.dtype)), 2))
         matrix = self.align_features(x)
         self.penalty = self.orthogonality * _departure(matrix) if self.training else None
         aligned = x @ matrix

@@ -17,6 +17,7 @@ from pcmamba.models.fusable import BatchNorm, Linear
 from pcmamba.models.layers import (
     Dense,
     LocalStep,
+    coordinates,
     farthest_point_sample,
     interpolate,
     max_over_rows,
@@ -130,14 +131,16 @@ class ReliefMlgtm(Mlgtm):
     def forward(self, points: Tensor) -> Tensor:
         return self.describe(points)[0]
 
-    def describe(self, points: Tensor) -> tuple[Tensor, PlaceLabels]:
+    def describe(self, clouds: Tensor) -> tuple[Tensor, PlaceLabels]:
         """The cloud's features, and what each place is."""
+        points = coordinates(clouds)
         rows = farthest_point_sample(points, self.places)
-        places = ops.gather(points, rows)
+        inputs = ops.gather(clouds, rows)
+        places = coordinates(inputs)
         with torch.no_grad(), torch.autocast(points.device.type, enabled=False):
             shape = local_shape(points, places)
         fine, middle, coarse = self.relief(shape)
-        scales = self._fed_scales(places, shape.normals, [middle] * self.coarse_scale + [coarse])
+        scales = self._fed_scales(inputs, shape.normals, [middle] * self.coarse_scale + [coarse])
         pooled = self.pool(scales)
 
         (middle_places, first), (coarse_places, third) = scales[0], scales[self.coarse_scale]
@@ -154,10 +157,10 @@ class ReliefMlgtm(Mlgtm):
         return pooled + evidence, PlaceLabels(rows, logits)
 
     def _fed_scales(
-        self, places: Tensor, normals: Tensor, relief: list[Tensor]
+        self, inputs: Tensor, normals: Tensor, relief: list[Tensor]
     ) -> list[tuple[Tensor, Tensor]]:
         """The farthest points of the places are their first ones, so each scale is a prefix."""
-        points, x, graph, scales = places, places, None, []
+        points, x, graph, scales = coordinates(inputs), inputs, None, []
         for number, stage in enumerate(self.stages):
             points, x, graph = stage(points, x, graph)
             if number < len(relief):

@@ -18,7 +18,7 @@ from pcmamba.ops.operation import fuses
 from pcmamba.ops.pairs import pair_max
 from pcmamba.ops.patches import linear_max, patch_attention
 from pcmamba.ops.pointwise import beside_gates, dropout, gelu, layer_norm, rms_norm
-from pcmamba.ops.products import grouped_linear, linear
+from pcmamba.ops.products import grouped_linear, has_own_products, linear
 from pcmamba.ops.search import farthest_points, nearest_neighbours
 from pcmamba.ops.selective import selective_scan
 from pcmamba.ops.state_space import SsmWeights, ssm
@@ -35,6 +35,7 @@ __all__ = [
     "gather",
     "gelu",
     "grouped_linear",
+    "has_own_products",
     "hilbert_codes",
     "hilbert_keys",
     "hilbert_order",

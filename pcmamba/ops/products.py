@@ -15,7 +15,7 @@ _LINEAR = Fused("linear", "linear")
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """As `F.linear`."""
-    if not (fuses(x) and has_faster_products() and takes_weights(x, weight, bias)):
+    if not (has_own_products(x) and takes_weights(x, weight, bias)):
         return F.linear(x, weight, bias)
     require_shape("weight", weight, None, x.shape[-1])
     require_shape("bias", bias, weight.shape[0])
@@ -24,11 +24,16 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def grouped_linear(x: Tensor, weight: Tensor, biases: Tensor) -> Tensor:
     """x: (..., rows, inputs), with a bias for each group of rows: (..., outputs)."""
-    if not (fuses(x) and has_faster_products() and takes_weights(x, weight)):
+    if not (has_own_products(x) and takes_weights(x, weight)):
         return F.linear(x, weight).add_(biases[..., None, :])
     require_shape("weight", weight, None, x.shape[-1])
     require_shape("biases", biases, *x.shape[:-2], weight.shape[0])
     return _GROUPED(x, weight, biases.float(), product_dtype(x))[0]
+
+
+def has_own_products(x: Tensor) -> bool:
+    """Ours sum each row in the same order, however many rows there are. A library's need not."""
+    return fuses(x) and has_faster_products()
 
 
 def takes_weights(x: Tensor, *weights: Tensor | None) -> bool:

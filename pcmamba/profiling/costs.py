@@ -109,9 +109,11 @@ def _costs(
         raise UsageError(f"{name} cannot label parts. Leave out --task.")
     network.eval().requires_grad_(False)
     points = tokens * POINTS_PER_TOKEN
-    counts, written = count_macs(network, points), count_written_macs(network, points)
+    counts = count_macs(network, points, settings.channels)
+    written = count_written_macs(network, points, settings.channels)
     sphere = torch.randn(batch_size, points, 3, generator=torch.Generator().manual_seed(0))
-    network, clouds = network.to(device), F.normalize(sphere, dim=2).to(device)
+    clouds = F.normalize(sphere, dim=2).repeat(1, 1, settings.channels // 3).to(device)
+    network = network.to(device)
     forward(network, clouds[:1])  # libraries take their lasting workspaces at first use
     peaks = measure_peaks(network, clouds)  # also the warm-up at this size
     passes: list[dict[str, float]] = []

@@ -50,7 +50,7 @@ def _spans(
     return {part: (marks[0], marks[-1]) for part, marks in spans.items() if marks}
 
 
-def count_macs(network: nn.Module, points: int) -> dict[str, tuple[int, int]]:
+def count_macs(network: nn.Module, points: int, channels: int = 3) -> dict[str, tuple[int, int]]:
     """For one cloud: the multiply-accumulates of all products and convolutions, and of the scans.
 
     The pass is traced on the CPU without computing, and each of our operations is one step of
@@ -71,7 +71,7 @@ def count_macs(network: nn.Module, points: int) -> dict[str, tuple[int, int]]:
 
         # The counter misses the CPU's fused attention.
         with ops.use_backend(backend), sdpa_kernel(SDPBackend.MATH), mode, counter:
-            spans = _spans(network, torch.rand(1, points, 3), read)
+            spans = _spans(network, torch.rand(1, points, channels), read)
         return {part: (b[0] - a[0], b[1] - a[1]) for part, (a, b) in spans.items()}
 
     try:
@@ -80,7 +80,7 @@ def count_macs(network: nn.Module, points: int) -> dict[str, tuple[int, int]]:
         return count("reference", nullcontext())
 
 
-def count_written_macs(network: nn.Module, points: int) -> dict[str, int]:
+def count_written_macs(network: nn.Module, points: int, channels: int = 3) -> dict[str, int]:
     """With every layer applied as its paper writes it, which is how papers count.
 
     A layer with a hook is never fused with another, nor moved from the edges to the points.
@@ -88,7 +88,7 @@ def count_written_macs(network: nn.Module, points: int) -> dict[str, int]:
     with ExitStack() as hooks:
         for layer in network.modules():
             hooks.enter_context(layer.register_forward_hook(lambda *_: None))
-        return {part: macs for part, (macs, _) in count_macs(network, points).items()}
+        return {part: macs for part, (macs, _) in count_macs(network, points, channels).items()}
 
 
 def forward(network: nn.Module, points: Tensor) -> Tensor:

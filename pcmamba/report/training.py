@@ -94,14 +94,14 @@ def draw_reconstructions(run: Run, shapes: Subset, ratios: list[float]) -> Path:
     """A row for each shape: the input, then what is visible and what is rebuilt at each ratio."""
     stored = load_model(run.path)
     shown = shapes[:: math.ceil(len(shapes) / SHAPES_SHOWN)]
-    clouds = torch.from_numpy(shown.clouds(stored.card.handling.points))
+    clouds = torch.from_numpy(shown.model_inputs(stored.card))
     seed_torch(0, clouds.device)
     with ops.use_backend("reference"):  # on the CPU, whatever the run was on
         tokens, branches = stored.network(clouds, ratios)
 
     figure, axes = panels(len(shown), 1 + len(ratios), 2.4, 2.4)
     for row, (cloud, centres) in enumerate(zip(clouds, tokens.centres[:, :, None])):
-        draw_cloud(axes[row, 0], cloud.numpy(), GREY)
+        draw_cloud(axes[row, 0], cloud[:, :3].numpy(), GREY)
         for axis, branch in zip(axes[row, 1:], branches):
             visible = (centres + tokens.offsets[row])[branch.visible[row]].flatten(0, 1)
             rebuilt = (centres[branch.masked[row]] + branch.predicted[row]).flatten(0, 1)

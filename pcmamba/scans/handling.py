@@ -7,10 +7,11 @@ from pydantic import Field
 from pcmamba.records import Record
 
 Axis = Literal["x", "y", "z"]
+MOST_POINTS = 65_536
 
 
 class InputHandling(Record):
-    points: int = Field(default=1024, ge=1, le=65_536)
+    points: int = Field(default=1024, ge=1, le=MOST_POINTS)
     # principal: along the principal axes, for data in no particular pose. upright: `up` turned
     # to +y. Both centre the cloud and scale it into the unit ball. unscaled: upright, as large
     # as it is stored.

@@ -37,6 +37,7 @@ class ModelInput:
     points: np.ndarray  # (handling.points, 3) float32: the model's input
     sources: np.ndarray  # the vertex of the scan that each point is, or lies beside
     frame: Frame  # `frame.apply(scan.vertices)` puts the whole scan where `points` are
+    faces: np.ndarray | None = None  # the triangle that each point lies on, in a mesh
 
 
 def to_model_input(scan: Scan, handling: InputHandling, view: int = 0) -> np.ndarray:
@@ -44,17 +45,13 @@ def to_model_input(scan: Scan, handling: InputHandling, view: int = 0) -> np.nda
     return model_input(scan, handling, view).points
 
 
-def model_inputs(scan: Scan, handling: InputHandling, views: int) -> np.ndarray:
-    """(views, handling.points, 3): views 0, 1, ..., for little more than the cost of one."""
-    return np.stack([each.points for each in _views(scan, handling, range(views))])
-
-
 def model_input(scan: Scan, handling: InputHandling, view: int = 0) -> ModelInput:
     """The model input, with where its points came from and the frame that they are in."""
-    return _views(scan, handling, [view])[0]
+    return draw_views(scan, handling, [view])[0]
 
 
-def _views(scan: Scan, handling: InputHandling, views: Iterable[int]) -> list[ModelInput]:
+def draw_views(scan: Scan, handling: InputHandling, views: Iterable[int]) -> list[ModelInput]:
+    """Several views cost little more than one."""
     with np.errstate(over="ignore", invalid="ignore"):  # a stray point may lie at 1e300
         pool, first = _candidates(scan, handling)
     draws = []
@@ -66,7 +63,7 @@ def _views(scan: Scan, handling: InputHandling, views: Iterable[int]) -> list[Mo
         order = order[: handling.points]
         frame = fit_frame(pool.points[order], handling)
         chosen = pool[np.resize(order, handling.points)]
-        draws.append(ModelInput(frame.apply(chosen.points), chosen.sources, frame))
+        draws.append(ModelInput(frame.apply(chosen.points), chosen.sources, frame, chosen.faces))
     return draws
 
 

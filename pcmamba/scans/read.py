@@ -97,12 +97,12 @@ def read_scan(path: str | os.PathLike[str], *, textures: bool = False) -> Scan:
             return replace(_read(source), name=str(path))
 
 
-def as_scan(source: Any) -> Scan:
+def as_scan(source: Any, textures: bool = False) -> Scan:
     """A path, a `Scan`, (n, 3) points, or a mesh or cloud from trimesh or Open3D."""
     if isinstance(source, Scan):
         return source
     if isinstance(source, str | os.PathLike):
-        return read_scan(source)
+        return read_scan(source, textures=textures)
     name = f"the {type(source).__name__}"
     with _blaming(name):
         return replace(checked(objects.convert(source)), name=name)

@@ -1,6 +1,6 @@
 """Ways to draw points: from triangles by area, and from clouds by grid or by distance."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -16,12 +16,14 @@ MIN_POINTS = 32  # distinct points that a cloud needs
 class SurfacePoints:
     points: np.ndarray  # (n, 3) float64, in the scan's coordinates
     sources: np.ndarray  # (n,), the vertex of the scan that each point is, or lies beside
+    faces: np.ndarray | None = None  # (n,), the triangle of a mesh that each lies on
 
     def __len__(self) -> int:
         return len(self.points)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "SurfacePoints":
-        return SurfacePoints(self.points[rows], self.sources[rows])
+        faces = None if self.faces is None else self.faces[rows]
+        return SurfacePoints(self.points[rows], self.sources[rows], faces)
 
     def __add__(self, other: "SurfacePoints") -> "SurfacePoints":
         return SurfacePoints(np.r_[self.points, other.points], np.r_[self.sources, other.sources])
@@ -40,7 +42,8 @@ def sample_triangles(
     vertices: np.ndarray, faces: np.ndarray, areas: np.ndarray, count: int, rng: np.random.Generator
 ) -> SurfacePoints:
     """`count` points by area."""
-    return points_in_triangles(vertices, faces.take(faces_by_area(areas, count), axis=0), rng)
+    chosen = faces_by_area(areas, count)
+    return replace(points_in_triangles(vertices, faces.take(chosen, axis=0), rng), faces=chosen)
 
 
 def faces_by_area(areas: np.ndarray, count: int) -> np.ndarray:

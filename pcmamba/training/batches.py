@@ -25,7 +25,7 @@ FEWEST_FOREIGN, MOST_FOREIGN = 200, 5000  # different objects in a run
 
 @dataclass(frozen=True)
 class Batch:
-    points: Tensor  # (samples + foreign objects, n, 3); the foreign objects come last
+    points: Tensor  # (samples + foreign objects, n, channels); the foreign objects come last
     labels: Tensor  # (samples,)
     parts: Tensor | None = None  # (samples + foreign objects, n)
     mixed_labels: Tensor | None = None  # (samples, classes), after RSMix
@@ -61,12 +61,14 @@ class SetSource:
         prepared, pool = train.prepared, max(settings.points, settings.pool)
         labels = np.zeros(len(prepared.points), np.int64)
         labels[train.rows] = train.labels
-        self.arrays = [prepared.points[:, :pool], labels]
-        if prepared.parts is not None and (settings.task == "parts" or prepared.index.point_labels):
-            self.arrays.append(prepared.parts[:, :pool])
+        self.pool, self.labels = pool, labels
+        self.has_parts = prepared.parts is not None and bool(
+            settings.task == "parts" or prepared.index.point_labels
+        )
         self.on_device: list[Tensor] = []
-        if device.type == "cuda" and self.arrays[0].nbytes < torch.cuda.mem_get_info(device)[0] / 4:
-            self.on_device = [torch.tensor(array, device=device) for array in self.arrays]
+        size = len(prepared.points) * pool * settings.model.channels * 4
+        if device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] / 4:
+            self.on_device = [torch.tensor(a, device=device) for a in self._arrays(slice(None))]
         self.epoch = -1
 
     def draw(self, step: int, places: slice) -> Batch:
@@ -76,8 +78,15 @@ class SetSource:
         rows = self.rows[place, places]
         if self.on_device:
             return Batch(*(array[rows] for array in self.on_device))  # type: ignore[arg-type]
-        taken = (torch.from_numpy(array[rows.numpy()]).to(self.device) for array in self.arrays)
+        taken = (torch.from_numpy(array).to(self.device) for array in self._arrays(rows.numpy()))
         return Batch(*taken)  # type: ignore[arg-type]
+
+    def _arrays(self, rows: np.ndarray | slice) -> list[np.ndarray]:
+        prepared = self.train.prepared
+        arrays = [prepared.clouds(rows, self.pool, self.settings.model.inputs), self.labels[rows]]
+        if self.has_parts and prepared.parts is not None:
+            arrays.append(prepared.parts[rows, : self.pool])
+        return arrays
 
     def foreign(self) -> tuple[np.ndarray, np.ndarray] | None:
         prepared, points = self.train.prepared, self.settings.points
@@ -129,7 +138,8 @@ class Batches:
     def _augmented(self, batch: Batch) -> Batch:
         samples, pool, _ = batch.points.shape
         chosen = random_subset(samples, pool, self.settings.points, self.device)
-        points = augment(ops.gather(batch.points, chosen), self.settings.augment, self.principal)
+        points, inputs = ops.gather(batch.points, chosen), self.card.model.inputs
+        points = augment(points, self.settings.augment, self.principal, inputs)
         for name in self.settings.augment.extra:
             shape, points = points.shape, registered("augmentation", name)(points)
             if getattr(points, "shape", None) != shape:

@@ -128,6 +128,7 @@ def _require_trainable(job: Job) -> None:
         raise PcmError(f"{prepared.path}: has {len(labels)} training samples, and 2 are needed.")
     if prepared.index.handling.points < FEWEST_POINTS:
         raise PcmError(f"{prepared.path}: training needs clouds of {FEWEST_POINTS} points or more.")
+    prepared.require_attributes(job.settings.model.inputs)
     if task != "reconstruction" and (labels == UNLABELLED).any():
         raise PcmError(f"{prepared.path}: has no labels. It can serve `pcm pretrain`.")
     if task == "parts" and prepared.parts is None:
@@ -165,6 +166,8 @@ def _usable_values(job: Job) -> Iterator[tuple[str, Any, str]]:
             yield key, Settings.model_fields[key].default, reason
     if "smoothing" not in registered("loss", settings.loss).parameters:
         yield "smoothing", 0.0, f"the loss '{settings.loss}' has no parameter of that name"
+    if inputs := settings.model.inputs:
+        yield "foreign", 0.0, f"the made-up foreign objects have no {inputs[0]}"
     if handling.frame == "principal":
         for key in _UPRIGHT_ONLY:
             reason = f"the pieces of {job.prepared.name} are put in their principal frame"

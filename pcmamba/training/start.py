@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pcmamba.errors import PcmError
@@ -9,6 +10,7 @@ from pcmamba.models.file import ModelCard, load_model
 from pcmamba.models.manbo import MAX_POOLED_LAYER
 from pcmamba.models.published import is_published_checkpoint, published_weights
 from pcmamba.models.relief import RELIEF_LAYERS
+from pcmamba.scans.attributes import Attribute
 
 _OUTPUTS = ("output.weight", "output.bias")  # a row for each class
 # Layers that may be on one side alone: MANBO's pooling head, LMGA on PointMamba, MLGTM's relief.
@@ -19,6 +21,7 @@ def load_start(network: nn.Module, card: ModelCard, start: str) -> str:
     """Copy what `start` has into the fresh `network`, and say what was loaded and what was not."""
     if start == "scratch":
         return "Starting from scratch."
+    inputs: list[Attribute] = []
     if is_published_checkpoint(Path(start)):
         # It names no classes: if it has as many as the run, they are taken to be the same.
         given = published_weights(Path(start).expanduser())
@@ -26,7 +29,10 @@ def load_start(network: nn.Module, card: ModelCard, start: str) -> str:
     else:
         stored = load_model(start)
         given, classes = stored.network.state_dict(), stored.card.classes
+        inputs = stored.card.model.inputs
     fresh = network.state_dict()
+    if inputs != card.model.inputs:
+        given = _with_added_inputs(start, given, fresh, inputs, card.model.inputs)
     outputs = {name: given.pop(name) for name in _OUTPUTS if name in given}
     _require_same_backbone(start, given, fresh)
 
@@ -48,6 +54,30 @@ def load_start(network: nn.Module, card: ModelCard, start: str) -> str:
         f" {what}: {', '.join(sorted(names))}." for what, names in notes.items() if names
     )
     return f"Starting from the weights of {start}.{listed}"
+
+
+def _with_added_inputs(
+    start: str,
+    given: dict[str, Tensor],
+    fresh: dict[str, Tensor],
+    before: list[Attribute],
+    now: list[Attribute],
+) -> dict[str, Tensor]:
+    """New channels get weights of zero, so that training begins from the same answers."""
+    if before != now[: len(before)]:
+        raise PcmError(
+            f"--from {start}: was trained with {' and '.join(before)}. "
+            f"Add --set model.inputs=[{','.join(before)}], or use --from scratch."
+        )
+    channels, added = 3 + 3 * len(before), 3 * (len(now) - len(before))
+    widened = dict(given)
+    for name, weight in given.items():
+        if weight.ndim == 2 and name in fresh and name.startswith("backbone."):
+            ends = weight.shape[1] // channels  # an edge has the channels of both its ends
+            wanted = len(weight), ends * (channels + added)
+            if weight.shape[1] == ends * channels and fresh[name].shape == wanted:
+                widened[name] = F.pad(weight.unflatten(1, (ends, channels)), (0, added)).flatten(1)
+    return widened
 
 
 def _layer(name: str) -> str:

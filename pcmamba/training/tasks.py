@@ -196,7 +196,7 @@ class ReconstructionTask(Task):
     def scores(self, subset: Subset) -> dict[str, float]:
         def loss(batch: Subset) -> Arrays:
             seed_torch(int(batch.rows[0]), self.device)  # the same masks at every epoch
-            points = torch.from_numpy(batch.clouds(self.settings.points)).to(self.device)
+            points = torch.from_numpy(batch.model_inputs(self.card)).to(self.device)
             with inference(self.network):
                 return (np.full(len(batch), self._losses(self.network, points)["loss"].item()),)
 

@@ -14,9 +14,9 @@ import pytest
 import tiny
 import torch
 
-from pcmamba import ops, parallel
+from pcmamba import load, ops, parallel
 from pcmamba.api import classify as api
-from pcmamba.inference import classifier as inference
+from pcmamba.inference import file_jobs as inference
 from pcmamba.ops.backends import backend_for
 
 
@@ -163,3 +163,20 @@ def test_two_threads_get_the_same_rows(run, scans):
         both = list(pool.map(lambda _: api.classify(scans, run), range(2)))
     assert [[dict(row) for row in rows] for rows in both] == [expected] * 2
     assert host_state() == before
+
+
+@pytest.mark.parametrize("model", ["bundled", "tiny"])
+def test_files_that_share_a_call_get_the_very_results_that_they_get_alone(
+    model, run, scans, monkeypatch
+):
+    (scans / "rod" / "rod-1.ply").write_text("not a scan")
+    classifier = load("bundled" if model == "bundled" else run, "cpu")
+    files = sorted(scans.rglob("*.ply"))
+    alone = [next(classifier.classify_files(file)) for file in files]
+    monkeypatch.setattr(parallel, "usable_cores", lambda: 1)
+    monkeypatch.setattr(parallel, "TRIAL_SECONDS", 0)
+    monkeypatch.setattr(parallel, "WORKER_SECONDS", 1e-12)
+    together = list(classifier.classify_files(files))
+    assert [row.error for row in together] == [row.error for row in alone]
+    assert [row.probabilities for row in together] == [row.probabilities for row in alone]
+    assert [row.shares for row in together] == [row.shares for row in alone]

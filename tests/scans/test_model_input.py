@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 
 from pcmamba.errors import PcmError
 from pcmamba.scans.handling import FRAGMENT_HANDLING, InputHandling
-from pcmamba.scans.model_input import model_input, model_inputs, to_model_input
+from pcmamba.scans.model_input import draw_views, model_input, to_model_input
 from pcmamba.scans.scan import Scan
 
 PLAIN = InputHandling(points=256)
@@ -108,7 +108,7 @@ def test_meshes_are_sampled_by_area():
 
 
 def test_views_repeat_differ_and_start_evenly():
-    views = model_inputs(MESH, FRAGMENT_HANDLING, 3)
+    views = np.stack([view.points for view in draw_views(MESH, FRAGMENT_HANDLING, range(3))])
     assert (views.shape, views.dtype) == ((3, 2048, 3), np.float32)
     assert np.array_equal(views[2], to_model_input(MESH, FRAGMENT_HANDLING, view=2))
     assert not np.allclose(views[0], views[1], atol=0.1)

@@ -83,7 +83,8 @@ def cluster_scores(features: np.ndarray, labels: np.ndarray) -> dict[str, float]
 def probe(trial: Trial, split: str, device: torch.device) -> Probe:
     from sklearn.manifold import TSNE
 
-    job, points = trial.job, trial.job.settings.points
+    job = trial.job
+    points, inputs = job.settings.points, job.settings.model.inputs
     start = trial.pretraining.folder.path if trial.pretraining else "scratch"
     splits = job.splits(lineage_of(start, job.prepared))
     train = splits.train
@@ -91,11 +92,11 @@ def probe(trial: Trial, split: str, device: torch.device) -> Probe:
 
     encoder = frozen_encoder(trial, device)
     mixed = train[np.random.default_rng(0).permutation(len(train))[:SETTLING_CLOUDS]]
-    settle_norms(encoder, torch.from_numpy(mixed.clouds(points)).to(device))
+    settle_norms(encoder, torch.from_numpy(mixed.clouds(points, inputs)).to(device))
 
     @torch.inference_mode()
     def encoded(batch: Subset) -> Arrays:
-        clouds = torch.from_numpy(batch.clouds(points)).to(device)
+        clouds = torch.from_numpy(batch.clouds(points, inputs)).to(device)
         return (encode(encoder, clouds).double().cpu().numpy(),)
 
     (train_features,) = over_batches(encoded, train, PASSES_AT_ONCE, "Encoding")

@@ -46,7 +46,7 @@ def analyse_priority(
     assert isinstance(backbone, Manbo)
 
     def tokenise(batch: Subset) -> Arrays:
-        clouds = torch.from_numpy(batch.clouds(scorer.points))
+        clouds = torch.from_numpy(batch.model_inputs(scorer.card))
         tokens = backbone.tokenise(clouds.to(device_of(backbone)))
         assert tokens.attention is not None and tokens.priority is not None
         variation = surface_variation(tokens.offsets.cpu())

@@ -16,13 +16,15 @@ from pcmamba.datasets.sources.stacks import check_clouds, check_parts, cloud_sca
 from pcmamba.datasets.splits import SplitRules
 from pcmamba.errors import PcmError
 from pcmamba.models.base import MOST_PARTS
+from pcmamba.scans.attributes import STORED
 from pcmamba.scans.folders import files_below
-from pcmamba.scans.handling import InputHandling
+from pcmamba.scans.formats.arrays import as_colours
+from pcmamba.scans.handling import MOST_POINTS, InputHandling
 
-MOST_POINTS = 2048
 MOST_CLASSES = 100_000
-SYNONYMS = {"category": "labels", "category_names": "class_names"}
+SYNONYMS = {"category": "labels", "category_names": "class_names", "colors": "colours"}
 KEYS = {"points", "labels", "class_names", "ids", "parts", "part_offsets", "split", "fold"}
+KEYS |= set(STORED)
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,13 @@ def _load(file: Path) -> _Pack:
         raise PcmError(f"{file}: has no `points`. Save the clouds under that key.")
     check_clouds(arrays["points"], f"{file}: `points`")
     pack = _Pack(file, arrays)
+    for key in arrays.keys() & STORED.keys():
+        shape = (*arrays["points"].shape[:2], 3)
+        if arrays[key].shape != shape or arrays[key].dtype.kind not in "iuf":
+            raise PcmError(f"{file}: `{key}` must be numbers of shape {shape}.")
+    if "colours" in arrays:  # all at once, as one dark cloud does not show their range
+        colours = as_colours(arrays["colours"].reshape(-1, 3))
+        arrays["colours"] = arrays["colours"] if colours is None else colours.reshape(shape)
     for key in {"ids", "split"} & arrays.keys():
         if len(pack.names(key)) != len(pack):
             raise PcmError(f"{file}: `{key}` must have one value for each of {len(pack)} clouds.")
@@ -211,6 +220,7 @@ def _entries(
         name = f"{pack.file}[{row}]"
         if parts is not None:
             check_parts(parts, offsets, label, name)
-        scan = cloud_scan(pack.arrays["points"][row], name, parts)
+        attributes = {key: pack.arrays[key][row] for key in STORED if key in pack.arrays}
+        scan = cloud_scan(pack.arrays["points"][row], name, parts, **attributes)
         label_name = None if label == UNLABELLED else classes[label]
         yield Entry(ids[row], name, scan, label_name, splits[row])

@@ -31,7 +31,7 @@ def convert(request: SourceOptions) -> Conversion:
         if not found:
             raise request.wrong_source("no scans in class folders, and no catalogue")
     fragments = request.kind == "terracotta"
-    entries = [_entry(each, root) for each in _one_spelling(found, fragments)]
+    entries = [_entry(each, root, request.textures) for each in _one_spelling(found, fragments)]
     return Conversion(
         entries,
         len(entries),
@@ -43,10 +43,10 @@ def convert(request: SourceOptions) -> Conversion:
     )
 
 
-def _entry(labelled: Labelled, root: Path) -> Entry:
+def _entry(labelled: Labelled, root: Path, textures: bool) -> Entry:
     file = labelled.file
     name = file.relative_to(root) if root in file.parents else file
-    load = partial(read_scan, file)
+    load = partial(read_scan, file, textures=textures)
     return Entry(name.as_posix(), str(file), load, labelled.label, labelled.split, labelled.statue)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pcmamba.datasets.conversion import Conversion, Entry, SourceOptions
 from pcmamba.datasets.prepared import Split
-from pcmamba.datasets.splits import SHARES, SplitRules
+from pcmamba.datasets.splits import SplitRules
 from pcmamba.progress import log
 from pcmamba.scans.folders import files_below
 from pcmamba.scans.handling import InputHandling
@@ -65,7 +65,7 @@ def _scene(file: Path) -> str:
 def _splits(count: int) -> list[Split]:
     """Neighbouring scans overlap, so each split is one stretch of the sequence."""
     test = min(ceil(TEST_SHARE * count), count - 1)
-    val = round(SHARES["val"] * (count - test))
+    val = round(SplitRules.val_share * (count - test))
     stretches: dict[Split, int] = {"train": count - val - test, "val": val, "test": test}
     return [split for split, length in stretches.items() for _ in range(length)]
 

@@ -91,4 +91,4 @@ def _read_shape(file: Path, label: int) -> Scan:
             f"{file}: missing, or not a table of {COLUMNS} columns. Download it again."
         ) from None
     check_parts(table[:, -1], PART_OFFSETS, label, str(file))
-    return cloud_scan(table, str(file), table[:, -1])
+    return cloud_scan(table, str(file), table[:, -1], table[:, 3:6])

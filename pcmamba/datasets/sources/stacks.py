@@ -11,15 +11,27 @@ from pcmamba.datasets.conversion import Entry
 from pcmamba.datasets.prepared import SPLITS, Split
 from pcmamba.datasets.sources.locate import matching
 from pcmamba.errors import PcmError
+from pcmamba.scans.formats.arrays import normals_among
 from pcmamba.scans.scan import Scan
 
 BLOCK = 512  # clouds read from an HDF5 file at a time
 MOST_CHANNELS = 16
 
 
-def cloud_scan(points: np.ndarray, name: str, parts: np.ndarray | None = None) -> Scan:
-    """A scan of the finite points in the first three columns."""
-    return Scan(points[:, :3].astype(np.float64), name=name, labels=parts).finite()
+def cloud_scan(
+    points: np.ndarray,
+    name: str,
+    parts: np.ndarray | None = None,
+    normals: np.ndarray | None = None,
+    colours: np.ndarray | None = None,
+) -> Scan:
+    """A scan of the finite points in the first three columns, which normals may follow."""
+    if normals is None:
+        normals = normals_among(points)
+    else:
+        normals = np.nan_to_num(normals.astype(np.float32), posinf=0, neginf=0)
+    vertices = points[:, :3].astype(np.float64)
+    return Scan(vertices, name=name, labels=parts, colours=colours, normals=normals).finite()
 
 
 def check_clouds(points: Any, what: str) -> None:
@@ -97,11 +109,14 @@ def hdf5_entries(
                 block = slice(start, start + BLOCK)
                 clouds = stored["data"][block]
                 all_parts = stored["pid"][block] if part_offsets else [None] * len(clouds)
-                for row, (cloud, parts) in enumerate(zip(clouds, all_parts), start):
+                has_normals = "normal" in stored and stored["normal"].shape == stored["data"].shape
+                all_normals = stored["normal"][block] if has_normals else [None] * len(clouds)
+                rows = enumerate(zip(clouds, all_parts, all_normals), start)
+                for row, (cloud, parts, normals) in rows:
                     name, label = f"{file}[{row}]", labels[file][row]
                     if parts is not None:
                         check_parts(parts, part_offsets, label, name)
-                    scan = cloud_scan(cloud, name, parts)
+                    scan = cloud_scan(cloud, name, parts, normals)
                     yield Entry(f"{file.stem}/{row}", name, scan, classes[label], files[file])
 
     return (entry for file in files for entry in entries_of(file)), sum(map(len, labels.values()))

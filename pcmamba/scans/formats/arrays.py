@@ -20,6 +20,7 @@ COLOUR_NAMES = (
     ("diffuse_red", "diffuse_green", "diffuse_blue"),
 )
 NORMAL_NAMES = (("nx", "ny", "nz"), ("normal_x", "normal_y", "normal_z"))
+UNNAMED_ROWS = 1000  # that show what a column holds
 
 
 def read_npy(source: Source) -> Scan:
@@ -30,7 +31,7 @@ def read_npy(source: Source) -> Scan:
 
 
 def from_array(array: np.ndarray) -> Scan:
-    """A copy of the fields x, y and z, or of the first three columns."""
+    """A copy of the fields x, y and z, or of the first three columns and any normals after them."""
     if array.dtype.names:
         return from_columns({name: array[name].ravel() for name in array.dtype.names})
     if array.ndim == 3 and len(array) == 1:  # a batch of one
@@ -40,7 +41,18 @@ def from_array(array: np.ndarray) -> Scan:
             f"an array of {array.dtype} with shape {array.shape} is not a point cloud. "
             "Give numbers of shape (points, 3)."
         )
-    return Scan(_stacked(list(array[:, :3].T), np.float64))
+    return Scan(_stacked(list(array[:, :3].T), np.float64), normals=normals_among(array))
+
+
+def normals_among(table: np.ndarray) -> np.ndarray | None:
+    """The three unnamed columns after the coordinates, if nearly all their rows have length 1."""
+    if table.shape[1] < 6 or not len(table):
+        return None
+    with np.errstate(all="ignore"):
+        sizes = np.linalg.norm(table[:UNNAMED_ROWS, 3:6].astype(np.float64), axis=1)
+        if np.mean(np.abs(sizes - 1) < 0.02) < 0.9:
+            return None
+        return np.nan_to_num(table[:, 3:6].astype(np.float32), posinf=0, neginf=0)
 
 
 def from_columns(columns: Mapping[str, np.ndarray]) -> Scan:

@@ -3,8 +3,10 @@
 import re
 from itertools import pairwise
 
+import numpy as np
+
 from pcmamba.errors import PcmError
-from pcmamba.scans.formats.arrays import COLOUR_NAMES, NORMAL_NAMES
+from pcmamba.scans.formats.arrays import COLOUR_NAMES, NORMAL_NAMES, normals_among
 
 AFFIX = r"(?:pos|position|coord|coords|coordinate|point|vertex|cartesian|坐标|[mc]?m)?"
 # Each set is tried in turn: CloudCompare writes both "Z" and "Coord. Z".
@@ -82,11 +84,20 @@ def unnamed_appearance(numbers: Numbers, z: int, suffix: str) -> Columns:
     columns = range(start, start + 3)
     if not all(column in numbers for column in columns):
         return {}
-    if suffix == ".xyzn":
+    if suffix == ".xyzn" or _are_directions([numbers[column] for column in columns]):
         return dict(zip(NORMALS, columns))
     cells = [cell for column in columns for cell in numbers[column]]
     are_bytes = all(cell.isdecimal() and float(cell) < 256 for cell in cells)
     return dict(zip(COLOURS, columns)) if are_bytes or suffix == ".xyzrgb" else {}
+
+
+def _are_directions(columns: list[list[str]]) -> bool:
+    try:
+        rows = [[0.0, 0.0, 0.0, *map(float, cells)] for cells in zip(*columns)]
+    except ValueError:
+        return False
+    is_whole = all(cell.isdecimal() for cells in columns for cell in cells)  # as in 0, 0, 1
+    return not is_whole and normals_among(np.reshape(rows, (-1, 6))) is not None
 
 
 def _matching(pattern: str, names: list[str]) -> list[int]:
