@@ -1,13 +1,12 @@
-"""Run the GPU tests, time the Triton kernels against the installed peers, and write the table.
+"""Time the Triton kernels against the installed peers, and write the table.
 
     python benchmarks/gpu.py [--out gpu.md]
 
---smoke only checks this script: tiny sizes, no tests, and Triton's interpreter if there is no GPU.
+--smoke only checks this script: tiny sizes, and Triton's interpreter if there is no GPU.
 """
 
 import argparse
 import os
-import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -79,22 +78,24 @@ def main() -> None:
         timing = {"seconds": 0, "warm_up": 0}
     else:
         raise PcmError("torch finds no GPU. Add --smoke to check this script without one.")
-    tests = Path(__file__).parents[1] / "tests" / "ops"
-    if not options.smoke and subprocess.call([sys.executable, "-m", "pytest", "-q", tests]):
-        raise PcmError("The tests failed, so nothing was timed.")
 
     caption = f"{machine}; {versions('torch', 'triton')}.\n\n"
     torch.manual_seed(0)
-    upcoming, rows = smoke_cases() if options.smoke else cases(), []
+    upcoming, rows, failed = smoke_cases() if options.smoke else cases(), [], []
     while True:
         with torch.device(device):  # while building only: it slows every torch call
             case = next(upcoming, None)
         if case is None:
             break
         print(case.title, file=sys.stderr)
-        rows += measure(case, **timing)
+        try:
+            rows += measure(case, **timing)
+        except Exception as error:  # the other cases still say something
+            failed.append(f"- {case.title}: {type(error).__name__}: {error}\n")
         options.out.write_text(caption + markdown_table(HEADER, rows), encoding="utf-8")
     print(options.out.read_text(encoding="utf-8"))
+    if failed:
+        raise PcmError(f"These cases failed:\n{''.join(failed)}")
 
 
 if __name__ == "__main__":

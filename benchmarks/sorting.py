@@ -90,7 +90,10 @@ def write_collection(folder: Path, figures: list[Path], count: int, rng) -> list
         else:
             scan, statue = synthetic_figure(rng), f"figure-{number}"
             whole = trimesh.Trimesh(scan.vertices, scan.faces, process=False), scan.labels
-        cuts = [cut for cut in plain_pieces(*whole, rng) if cut.size != "eighth"]
+        # A cut that falls apart shares its islands with the cuts that are made from it.
+        cuts = [
+            c for c in plain_pieces(*whole, rng) if c.size != "eighth" and c.mesh.body_count == 1
+        ]
         for row in rng.permutation(len(cuts))[: -(-count // statues)]:
             mesh, label = cuts[row].mesh, CLASSES[cuts[row].label]
             write_ply(folder / label / statue / f"{len(meshes)}.ply", mesh.vertices, mesh.faces)

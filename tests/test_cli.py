@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 
@@ -47,3 +48,10 @@ def test_a_name_that_the_stream_cannot_encode(tmp_path):
     narrow = os.environ | {"PYTHONIOENCODING": "cp1252"}
     done = subprocess.run(command, cwd=tmp_path, env=narrow, capture_output=True)
     assert done.returncode == 1 and b"u4fd1.ply" in done.stdout and b"Traceback" not in done.stderr
+
+
+def test_help_shows_flags_as_flags_and_only_choices_that_work(pcm):
+    pretrain, finetune = pcm("pretrain", "--help").out, pcm("finetune", "--help").out
+    assert re.search(r"--resume +Continue", pretrain) and "<bool>" not in pcm("--help").out
+    assert "point-mae" in pretrain and "pointnet" not in pretrain
+    assert "shapenetpart," in finetune and "shapenet," not in finetune

@@ -1,4 +1,4 @@
-"""What a study's YAML file holds. docs/papers.md has an example."""
+"""What a study's YAML file holds. docs/studies.md has an example."""
 
 import math
 from itertools import product

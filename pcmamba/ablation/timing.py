@@ -1,9 +1,11 @@
 """A rehearsal of each run: a few timed steps show that it can start, and what it will cost."""
 
 import math
-import timeit
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,19 +15,22 @@ from pydantic import PositiveInt
 from pcmamba.ablation.plan import Trial, blaming
 from pcmamba.ablation.runs import PlannedRun, Runs, claimed, digest
 from pcmamba.ablation.study import Study
+from pcmamba.datasets.foreign import foreign_clouds
 from pcmamba.errors import PcmError, UsageError
 from pcmamba.models.file import MODEL_FILE, layouts, write_tensors
-from pcmamba.progress import duration, log, track
+from pcmamba.ops.process import training_process
+from pcmamba.progress import duration, log, quietly, track
 from pcmamba.records import Record
 from pcmamba.storage import write_text
-from pcmamba.training.batches import batch_plan
+from pcmamba.training.batches import batch_plan, foreign_count
 from pcmamba.training.settings import MOST_REPEATS
 from pcmamba.training.start import load_start
 from pcmamba.training.step import Stepper
 from pcmamba.training.tasks import Task, make_task
 from pcmamba.versioning import dump_record, read_record
 
-TIMED_CALLS = 2
+REHEARSAL_SHARE, LONGEST_REHEARSAL = 0.04, 30  # of --minutes, and in seconds
+SCORED_CLOUDS, FOREIGN_OBJECTS = 128, 16  # that are timed
 SMALL_BATCH = 4  # on a CPU, where a paper's whole batch can take a minute, this is timed and scaled
 QUICK_STEP_SECONDS = 2.0
 _NO_EFFECT_ON_PACE = {"seed", "start", "lr", "epochs", "min_steps"}
@@ -40,6 +45,7 @@ class Pace:
     step: float
     validation: float
     scored_cloud: float
+    setup: float  # once in a run: making its foreign objects
 
     @property
     def epoch(self) -> float:
@@ -51,15 +57,16 @@ class Stopwatch:
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
-        self.speeds: dict[str, tuple[float, float]] = {}
+        self.speeds: dict[str, tuple[float, float, float]] = {}
 
-    def pace(self, run: PlannedRun) -> Pace:
+    def pace(self, run: PlannedRun, seconds: float = 0) -> Pace:
+        """The more `seconds` it may take, the truer it is."""
         settings = run.job.settings
         key = digest(settings.model_dump(mode="json", exclude=_NO_EFFECT_ON_PACE))
         if key not in self.speeds:
             with blaming(run.label):
-                self.speeds[key] = _seconds_a_cloud(run, self.device)
-        training, scoring = self.speeds[key]
+                self.speeds[key] = _seconds_a_cloud(run, self.device, seconds)
+        training, scoring, foreign = self.speeds[key]
         plans = [batch_plan(len(splits.train), settings) for splits in run.splits]
         steps = max(steps for _, steps in plans)
         return Pace(
@@ -67,6 +74,7 @@ class Stopwatch:
             step=training * sum(map(math.prod, plans)) / steps,
             validation=scoring * sum(len(splits.val) + len(splits.test) for splits in run.splits),
             scored_cloud=scoring,
+            setup=foreign * sum(foreign_count(len(s.train), settings) for s in run.splits),
         )
 
     def estimates(self, trials: Sequence[Trial], split: str) -> dict[PlannedRun, float]:
@@ -123,12 +131,14 @@ class Budgets:
         if (file := self.folder / f"{key}.json").is_file():
             return read_record(Budget, file)
         if file not in self.fresh:
-            pace = self.stopwatch.pace(trial.training)
-            if pace.epoch > self.seconds:
+            rehearsal = min(REHEARSAL_SHARE * self.seconds, LONGEST_REHEARSAL)
+            pace = self.stopwatch.pace(trial.training, rehearsal)
+            seconds = self.seconds - pace.setup
+            if pace.epoch > seconds:
                 taken = duration(pace.epoch)
                 log.warning(f"{trial.variant}: its one epoch takes {taken}, more than --minutes.")
-            epochs = min(max(int(self.seconds / pace.epoch), 1), MOST_REPEATS)
-            steps = round((self.seconds / epochs - pace.validation) / pace.step)
+            epochs = min(max(int(seconds / pace.epoch), 1), MOST_REPEATS)
+            steps = round((seconds / epochs - pace.validation) / pace.step)
             self.fresh[file] = Budget(epochs=epochs, min_steps=max(steps, pace.steps))
         return self.fresh[file]
 
@@ -163,27 +173,42 @@ def _require_weights_fit(trial: Trial) -> None:
             raise UsageError("`infer` changes the shape of the weights. Move that to `set`.")
 
 
-def _seconds_a_cloud(run: PlannedRun, device: torch.device) -> tuple[float, float]:
-    """In training, and in scoring."""
-    train = run.splits[0].train
-    whole = batch_plan(len(train), run.job.settings)[0]
+def _seconds_a_cloud(
+    run: PlannedRun, device: torch.device, seconds: float
+) -> tuple[float, float, float]:
+    """In training, in scoring, and to make a foreign one."""
+    train, settings = run.splits[0].train, run.job.settings
+    whole = batch_plan(len(train), settings)[0]
 
-    def timed(size: int) -> tuple[Task, float]:
+    def timed(size: int, seconds: float) -> tuple[Task, float]:
         task = _fresh_task(run, device, batch_size=size, foreign=0.0, compile=False)
         stepper, batches = Stepper(task), task.batches()
-        return task, _quickest(lambda: stepper(batches[0], 0.0)["loss"].item()) / size
+        losses = (stepper(batches[step], 0.0)["loss"] for step in count())
+        return task, _usual_seconds(lambda: next(losses).item(), seconds) / size
 
-    size = min(whole, SMALL_BATCH) if device.type == "cpu" else whole
-    task, training = timed(size)
-    # A step has fixed costs, so the larger the timed batch, the truer the scaling.
-    if (larger := min(whole, int(QUICK_STEP_SECONDS / training))) > size:
-        size = larger
-        task, training = timed(size)
-    task.network.eval()
-    scoring = _quickest(lambda: task.scores(train[:size])) / size
-    return training * (1 + run.job.settings.foreign), scoring
+    with training_process(), quietly():
+        size = min(whole, SMALL_BATCH) if device.type == "cpu" else whole
+        task, training = timed(size, 0)
+        # A step has fixed costs, so the larger the timed batch, the truer the scaling.
+        larger = min(whole, int(max(QUICK_STEP_SECONDS, seconds / 2) / training))
+        if larger > size or seconds:
+            size = max(size, larger)
+            task, training = timed(size, seconds)
+        task.network.eval()
+        scored = train[: SCORED_CLOUDS if seconds else size]
+        scoring = _usual_seconds(lambda: task.scores(scored), 0) / len(scored)
+        foreign = 0.0
+        if settings.foreign:
+            making = partial(foreign_clouds, FOREIGN_OBJECTS, task.card.handling)
+            foreign = _usual_seconds(making, 0) / FOREIGN_OBJECTS
+    return training * (1 + settings.foreign), scoring, foreign
 
 
-def _quickest(work: Callable[[], object]) -> float:
-    """The first call may compile kernels."""
-    return min(timeit.repeat(work, number=1, repeat=TIMED_CALLS))
+def _usual_seconds(work: Callable[[], object], seconds: float) -> float:
+    """The mean of the calls that fill `seconds`, after a first one, which may compile kernels."""
+    work()
+    start, calls = time.perf_counter(), 0
+    while not calls or time.perf_counter() - start < seconds:
+        work()
+        calls += 1
+    return (time.perf_counter() - start) / calls

@@ -55,11 +55,21 @@ def duplicates(
     folder: Paths, model: str | Path = "bundled", *, device: str | None = None
 ) -> list[list[str]]:
     """`pcm similar --duplicates`: for each piece that was scanned more than once, its files."""
+    return files_of(duplicate_pieces(folder, model, device))
+
+
+def duplicate_pieces(folder: Paths, model: str | Path, device: str | None) -> list[list[Result]]:
+    """The groups that span several files."""
     pieces, groups = _pieces(load(model, device), folder), defaultdict(list)
     for piece, first in zip(pieces, same_pieces(pieces)):
-        groups[first].append(piece.file or "")
-    files = (tuple(dict.fromkeys(group)) for group in groups.values())
-    return [list(group) for group in dict.fromkeys(files) if len(group) > 1]
+        groups[first].append(piece)
+    return [group for group in groups.values() if len({piece.file for piece in group}) > 1]
+
+
+def files_of(groups: list[list[Result]]) -> list[list[str]]:
+    """Two scans of one tray are one group of files, whatever lies on it."""
+    files = (tuple(dict.fromkeys(piece.file or "" for piece in group)) for group in groups)
+    return [list(group) for group in dict.fromkeys(files)]
 
 
 def _pieces(classifier: Classifier, folder: Paths) -> list[Result]:

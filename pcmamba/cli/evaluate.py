@@ -23,7 +23,7 @@ def command(
     data: options.Data = None,
     split: Annotated[
         str,
-        Option(help="test, val, train or all. Test and all leave out what the weights have seen."),
+        Option(metavar="test|val|train|all", help="Test and all leave out what the weights saw."),
     ] = "test",
     votes: Annotated[
         int, Option(min=1, help="Also score the mean of this many resampled, rescaled passes.")

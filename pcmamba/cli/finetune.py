@@ -14,7 +14,7 @@ DryRun = Annotated[
     Option("--dry-run", help="Print the settings, as a file that --preset takes. Write nothing."),
 ]
 Tensorboard = Annotated[
-    bool, Option("--tensorboard", help="Also log to RUN/tensorboard. Needs pcmamba[tensorboard].")
+    bool, Option("--tensorboard", help="Also log to RUN/tensorboard. Needs that extra.")
 ]
 
 

@@ -22,10 +22,12 @@ from pcmamba.cli import (
     runs,
     similar,
 )
+from pcmamba.cli.help import Command, Group
 from pcmamba.errors import PcmError
 from pcmamba.report import console
 
 app = typer.Typer(
+    cls=Group,
     help="Point-cloud Mamba models (MANBO, MLGTM) and a classifier for statue fragments.",
     epilog="Example: pcm classify fragment.ply",
     no_args_is_help=True,
@@ -52,9 +54,8 @@ for panel, commands in {
     "Train and compare models": FOR_TRAINING,
 }.items():
     for name, module in commands.items():
-        app.command(name, epilog=f"Example: {module.EXAMPLE}", rich_help_panel=panel)(
-            module.command
-        )
+        example = f"Example: {module.EXAMPLE}"
+        app.command(name, cls=Command, epilog=example, rich_help_panel=panel)(module.command)
 
 
 def show_version(asked: bool) -> None:

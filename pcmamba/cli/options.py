@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from pcmamba.presets import preset_names
+from pcmamba.presets import preset_names, read_preset
 
 
 def completing(names: Iterable[str]) -> Callable[[], list[str]]:
@@ -14,7 +14,14 @@ def completing(names: Iterable[str]) -> Callable[[], list[str]]:
     return lambda: list(names)
 
 
-MODELS, PRESETS = preset_names("models"), preset_names("data")
+def _model_among(names: list[str]) -> Any:
+    text = f"{', '.join(names)}, or a YAML file."
+    return Argument(metavar="MODEL", help=text, autocompletion=completing(names))
+
+
+MODELS = preset_names("models")
+PRETRAINABLE = [name for name in MODELS if "reconstruction" in read_preset("models", name)["tasks"]]
+PRESETS = [name for name in preset_names("data") if name != "shapenet"]  # which is for `pretrain`
 Json = Annotated[bool, Option("--json", help="Print one JSON document instead of tables.")]
 DataDir = Annotated[
     Path | None, Option(help="Where prepared sets live.", show_default="PCM_DATA, else ./data")
@@ -26,7 +33,7 @@ Device = Annotated[
 Backend = Annotated[
     str | None,
     Option(
-        help="reference, numba, triton, mamba-ssm or torch-cluster.",
+        help="numba (CPU), triton (GPU) or reference; mamba-ssm or torch-cluster, if installed.",
         show_default="the fastest for the device",
     ),
 ]
@@ -34,10 +41,8 @@ Overrides = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a setting, such as epochs=30. Repeatable."),
 ]
-Model = Annotated[
-    str,
-    Argument(metavar="MODEL", help=f"{', '.join(MODELS)}.", autocompletion=completing(MODELS)),
-]
+Model = Annotated[str, _model_among(MODELS)]
+PretrainableModel = Annotated[str, _model_among(PRETRAINABLE)]
 Start = Annotated[
     str | None,
     Option("--from", metavar="RUN_OR_FILE", help="The first weights; or `bundled`, or `scratch`."),

@@ -13,7 +13,7 @@ EXAMPLE = "pcm pretrain manbo-small --data modelnet40 --set masks=[0.6,0.4,0.2]"
 
 
 def command(
-    model: options.Model,
+    model: options.PretrainableModel,
     preset: Annotated[str, Option(help="shapenet, or a YAML file.")] = "shapenet",
     data: options.Data = None,
     start: options.Start = None,

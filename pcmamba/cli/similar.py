@@ -39,7 +39,11 @@ def command(
     from pcmamba.api import similar as api
 
     if duplicates:
-        _show_groups(api.duplicates(paths, model, device=device), as_json)
+        groups = api.duplicate_pieces(paths, model, device)
+        if as_json:
+            console.print_json(api.files_of(groups))
+        else:
+            _show_groups([[piece.name for piece in group] for group in groups])
         return
     found = api.similar(paths[0], paths[1:], model, count=count or 10, device=device)
     if as_json:
@@ -52,10 +56,8 @@ def command(
         )
 
 
-def _show_groups(groups: list[list[str]], as_json: bool) -> None:
-    if as_json:
-        console.print_json(groups)
-    elif groups:
+def _show_groups(groups: list[list[str]]) -> None:
+    if groups:
         rows = [(number, file) for number, group in enumerate(groups, 1) for file in group]
         console.print_table(["group", "file"], rows, text_columns=2)
         console.notice("The files of a group hold the same shape. Casts from one mould may too.")

@@ -16,6 +16,7 @@ from pcmamba.scans.attributes import NORMALS, Attribute
 # Principal axes have no sign: these half turns give the four frames that fit equally well.
 TURNS = ((1.0, 1.0, 1.0), (1.0, -1.0, -1.0), (-1.0, 1.0, -1.0), (-1.0, -1.0, 1.0))
 WAVENUMBER = 3  # radians in a radius of the cloud
+THINNEST = 1 / 8  # of its points stay in a thinned cloud
 AXIS_DOUBT = 0.08  # how far another scan of a piece may move its second moments
 
 
@@ -42,6 +43,13 @@ def random_subset(batch: int, pool: int, count: int, device: torch.device) -> Te
     if device.type == "cpu":  # where shuffling takes a fraction of the time of sorting
         return torch.stack([torch.randperm(pool)[:count] for _ in range(batch)])
     return torch.rand(batch, pool, device=device).argsort()[:, :count]
+
+
+def thinned_rows(batch: int, n: int, share: float, device: torch.device) -> Tensor:
+    """(batch, n) indices. In `share` of the clouds they are the first few, over and over."""
+    chance, depth = torch.rand(2, batch, 1, device=device)
+    kept = torch.where(chance < share, n * THINNEST**depth, n).long().clamp(min=1)
+    return torch.arange(n, device=device) % kept
 
 
 def turn_signs(inputs: Sequence[Attribute]) -> list[tuple[float, ...]]:

@@ -113,6 +113,9 @@ class Predictor:
         with inference(self.network):
             points = self._on_device(clouds)
             views = points if points.ndim == 4 else points[:, None]
+            n, wanted = views.shape[2], self.card.handling.points
+            if self.card.repeats_points and n < wanted:
+                views = views[:, :, torch.arange(wanted, device=views.device) % n]
             features, places = self._features(views)
             features = features.unflatten(0, (len(views), -1))
             logits = self.network.output(features)

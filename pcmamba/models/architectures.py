@@ -9,6 +9,7 @@ from pydantic import PlainSerializer, PlainValidator, TypeAdapter, ValidationErr
 from pcmamba import registry
 from pcmamba.errors import UsageError, unknown
 from pcmamba.models.base import Architecture, PointClassifier
+from pcmamba.models.dela import DelaSettings
 from pcmamba.models.dgcnn import DgcnnSettings
 from pcmamba.models.manbo import ManboSettings
 from pcmamba.models.mlgtm import MlgtmSettings
@@ -25,6 +26,7 @@ registry.register("model", "manbo")(ManboSettings)
 registry.register("model", "mlgtm")(MlgtmSettings)
 registry.register("model", "mlgtm-relief")(ReliefSettings)
 registry.register("model", "point-mae")(PointMaeSettings)
+registry.register("model", "dela")(DelaSettings)
 registry.register("model", "dgcnn")(DgcnnSettings)
 registry.register("model", "pointnet")(PointNetSettings)
 

@@ -82,6 +82,10 @@ class Backbone(nn.Module):
     pooled_width: int
     penalty: Tensor | None = None  # of the latest training pass, to add to the loss
 
+    def penalty_weight(self, progress: float) -> float:
+        """`progress` runs from 0 to 1 over the training."""
+        return 1.0
+
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"penalty": None}  # part of a graph, which has no copy
 

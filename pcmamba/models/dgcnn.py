@@ -126,7 +126,7 @@ class Dgcnn(Backbone):
     def describe(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """Each point's features from all the convolutions, and the cloud's."""
         # Near features differ by less than bfloat16 resolves.
-        with torch.autocast(points.device.type, enabled=False):
+        with ops.full_precision(points):
             first, *later = self.convs
             layers = [first(points, coordinates(points))]
             for conv in later:

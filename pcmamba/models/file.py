@@ -45,6 +45,9 @@ class ModelCard(Record):
     handling: InputHandling
     # Where its set held more points than it looks at, a scan is drawn with as many, and then cut.
     set_points: int | None = Field(None, ge=1, le=MOST_POINTS)
+    repeats_points: bool = (
+        False  # a cloud with too few is repeated, as thinned ones were in training
+    )
     # Draws of a scan that are averaged. Sets hold one, so with one `eval` and `classify` agree.
     views: int = Field(1, ge=1, le=16)
     calibration: Calibration | None = None

@@ -65,7 +65,7 @@ class Lmga(Fusable):
         heads, size = self.query_bias.shape
         own = tokens.flatten(0, 1).unflatten(1, (heads, size)).transpose(0, 1).contiguous()
         weight, bias = last.weight.view(heads, size, -1), last.bias.view(heads, size, 1)
-        with torch.autocast(tokens.device.type, enabled=False):
+        with ops.full_precision(tokens):
             keys, values = (
                 torch.cat((each[:, :, 3:] @ weight, each[:, :, :3]), 2)
                 for each in (self.key_weight * -(size**-0.5), self.value_weight)

@@ -1,6 +1,7 @@
 """One scale of MLGTM: local geometric encoding, then vector attention beside two-way Mamba."""
 
 import math
+from contextlib import nullcontext
 
 import torch
 import torch.nn.functional as F
@@ -40,8 +41,7 @@ class LocalEncoding(nn.Module):
         on_own, on_difference = self.graph.linear.weight.chunk(2, 1)
         on_difference = on_difference * gain
         # Near coordinates differ by less than bfloat16 resolves.
-        lowered = torch.is_autocast_enabled(own.device.type) and not self.on_input
-        with torch.autocast(own.device.type, enabled=lowered):
+        with ops.full_precision(own) if self.on_input else nullcontext():
             ends = ops.linear(own, on_own - on_difference), ops.linear(others, on_difference)
         if self.coordinates:
             norms = self.graph.norm, self.conv.norm
@@ -73,7 +73,7 @@ class VectorAttention(nn.Module):
             return ops.neighbour_attention(logits, encoding, x, neighbours)
         narrow = self.relate.linear.weight
         own_bias = self.encoding.bias - self.query.bias
-        with torch.autocast(x.device.type, enabled=False):
+        with ops.full_precision(x):
             mix = narrow @ self.encoding.weight
             to_own, to_other = narrow @ -self.query.weight, narrow @ self.key.weight
             shift = narrow @ (own_bias + self.key.bias)

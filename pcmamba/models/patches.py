@@ -47,7 +47,7 @@ class PatchEncoder(Fusable):
         # Nothing bends between `middle` and `second`, so each point needs one product for both.
         middle, second = self.middle, self.second.linear
         on_max, on_each = second.weight.chunk(2, 1)
-        with torch.autocast(x.device.type, enabled=False):
+        with ops.full_precision(x):
             both, bias = on_each @ middle.weight, second.bias + (on_max + on_each) @ middle.bias
         once = ops.linear(ops.linear_max(x.flatten(0, 1), middle.weight), on_max, bias)
         y = ops.grouped_linear(x, both, once.unflatten(0, x.shape[:2]))

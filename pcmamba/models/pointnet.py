@@ -6,6 +6,7 @@ import torch
 from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 
+from pcmamba import ops
 from pcmamba.models.base import Architecture, Backbone, Rate, Size
 from pcmamba.models.fusable import Linear
 from pcmamba.models.layers import Dense, coordinates, dense_stack
@@ -82,6 +83,6 @@ class PointNet(Backbone):
 
 def _departure(matrix: Tensor) -> Tensor:
     """Equation 2, ‖I - AAᵀ‖², averaged over the batch. bfloat16 would round it away."""
-    with torch.autocast(matrix.device.type, enabled=False):
+    with ops.full_precision(matrix):
         gram = matrix.float() @ matrix.float().mT
     return (gram - torch.eye(gram.shape[1], device=gram.device)).square().sum((1, 2)).mean()

@@ -137,7 +137,7 @@ class ReliefMlgtm(Mlgtm):
         rows = farthest_point_sample(points, self.places)
         inputs = ops.gather(clouds, rows)
         places = coordinates(inputs)
-        with torch.no_grad(), torch.autocast(points.device.type, enabled=False):
+        with torch.no_grad(), ops.full_precision(points):
             shape = local_shape(points, places)
         fine, middle, coarse = self.relief(shape)
         scales = self._fed_scales(inputs, shape.normals, [middle] * self.coarse_scale + [coarse])

@@ -14,7 +14,7 @@ from pcmamba.ops.edges import (
 )
 from pcmamba.ops.hilbert import hilbert_codes, hilbert_keys, hilbert_order
 from pcmamba.ops.norm import norm_relu
-from pcmamba.ops.operation import fuses
+from pcmamba.ops.operation import full_precision, fuses
 from pcmamba.ops.pairs import pair_max
 from pcmamba.ops.patches import linear_max, patch_attention
 from pcmamba.ops.pointwise import beside_gates, dropout, gelu, layer_norm, rms_norm
@@ -31,6 +31,7 @@ __all__ = [
     "edge_conv",
     "edge_sum",
     "farthest_points",
+    "full_precision",
     "fuses",
     "gather",
     "gelu",

@@ -15,7 +15,11 @@ REQUIREMENTS = {
     "reference": ("torch", ""),
     "numba": ("pcmamba.ops.cpu", "Reinstall numba."),
     "triton": ("pcmamba.ops.gpu", "It needs torch's CUDA build, an NVIDIA GPU and a C compiler."),
-    "mamba-ssm": ("mamba_ssm", 'Install it with: pip install --no-build-isolation ".[mamba-ssm]"'),
+    "mamba-ssm": (
+        "selective_scan_cuda",  # recent releases leave this extension out, unless they are told
+        "Install it with: MAMBA_KEEP_CUDA_BUILD=TRUE pip install --no-build-isolation "
+        '".[mamba-ssm]"',
+    ),
     "torch-cluster": (
         "torch_cluster",
         'Install it with: pip install --no-build-isolation ".[torch-cluster]"',
@@ -53,7 +57,7 @@ def use_backend(name: str | None) -> Iterator[None]:
 def backend_for(device: torch.device, offered: tuple[str, ...]) -> str:
     """The back end for an operation that has the `offered` ones besides its definition."""
     chosen = _chosen.name
-    if chosen == "numba" and device.type != "cpu":
+    if chosen == "numba" and device.type not in ("cpu", "meta"):
         raise UsageError(f"--backend numba runs on the CPU, not on {device}. Add --device cpu.")
     if chosen in offered:
         return chosen
@@ -69,8 +73,8 @@ def cpu_uses_numba() -> bool:
 
 
 def default_backend(device: torch.device) -> str:
-    if device.type != "cuda":
-        return "numba" if device.type == "cpu" else "reference"
+    if device.type != "cuda":  # `meta` tensors take a GPU's path, and no kernel runs
+        return {"cpu": "numba", "meta": "triton"}.get(device.type, "reference")
     if torch.compiler.is_compiling():
         # The trial below would break the graph, and the compiler itself needs Triton.
         return _found.get("cuda", "triton")

@@ -1,6 +1,7 @@
 """Puts an operation's definition and kernels behind one call."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -152,6 +153,11 @@ def product_dtype(x: Tensor) -> torch.dtype:
     device = "cpu" if x.is_cpu else x.device.type
     is_lowered = not x.is_meta and x.dtype != torch.float64 and torch.is_autocast_enabled(device)
     return torch.get_autocast_dtype(device) if is_lowered else x.dtype
+
+
+def full_precision(x: Tensor) -> AbstractContextManager[Any]:
+    """Switches autocast off on the device of `x`."""
+    return nullcontext() if x.is_meta else torch.autocast(x.device.type, enabled=False)
 
 
 @cache

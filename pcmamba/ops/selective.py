@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pcmamba.ops.operation import Operation, at_least_float32, require_shape
+from pcmamba.ops.operation import Operation, at_least_float32, full_precision, require_shape
 
 CHUNK = 32  # kernels keep the state once in this many steps; backward recomputes the rest
 
@@ -53,7 +53,7 @@ def _definition(
     rates = A.T.contiguous()
     state = u.new_zeros(len(u), *rates.shape)  # (batch, state, channels): channels vectorise
     readouts = []
-    with torch.autocast(x.device.type, enabled=False):
+    with full_precision(x):
         for step_t, push_t, B_t, C_t in zip(*(v.unbind(1) for v in (step, step * u, B, C))):
             decay = torch.exp(step_t[:, None] * rates)
             state = torch.addcmul(decay * state, B_t[:, :, None], push_t[:, None])

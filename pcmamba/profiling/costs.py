@@ -11,6 +11,7 @@ from torch import nn
 
 from pcmamba.errors import UsageError
 from pcmamba.models.base import Architecture
+from pcmamba.models.dela import DelaSettings
 from pcmamba.models.mlgtm import MlgtmSettings
 from pcmamba.profiling.meters import (
     count_macs,
@@ -88,8 +89,8 @@ def token_counts(tokens: str | Sequence[int]) -> list[int]:
 
 
 def sized(settings: Architecture, tokens: int) -> Architecture:
-    """For a cloud of 16 points a token. MLGTM has no patches: its scales grow with the cloud."""
-    if isinstance(settings, MlgtmSettings):
+    """For a cloud of 16 points a token. Where a model has no patches, its scales grow instead."""
+    if isinstance(settings, MlgtmSettings | DelaSettings):
         growth = tokens * POINTS_PER_TOKEN / USUAL_POINTS
         counts = [max(1, round(count * growth)) for count in settings.points]
         return settings.model_copy(update={"points": counts})

@@ -3,13 +3,13 @@
 import os
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import ExitStack
+from copy import deepcopy
 from math import prod
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._subclasses import FakeTensorMode
 from torch.autograd import profiler
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
@@ -50,11 +50,13 @@ def _spans(
     return {part: (marks[0], marks[-1]) for part, marks in spans.items() if marks}
 
 
-def count_macs(network: nn.Module, points: int, channels: int = 3) -> dict[str, tuple[int, int]]:
+def count_macs(
+    network: nn.Module, points: int, channels: int = 3, as_written: bool = False
+) -> dict[str, tuple[int, int]]:
     """For one cloud: the multiply-accumulates of all products and convolutions, and of the scans.
 
-    The pass is traced on the CPU without computing, and each of our operations is one step of
-    the trace. So the count cannot depend on how a back end carries them out.
+    The pass runs on `meta` tensors, and each of our operations is one step of it. So the count
+    cannot depend on how a back end carries them out.
     """
     scan, conv = torch.ops.pcmamba.selective_scan, torch.ops.pcmamba.causal_conv
     flops = {
@@ -62,33 +64,32 @@ def count_macs(network: nn.Module, points: int, channels: int = 3) -> dict[str, 
         conv: lambda x, weight, *_, **__: 2 * prod(x) * weight[1],
     }
 
-    def count(backend: str, mode: AbstractContextManager[Any]) -> dict[str, tuple[int, int]]:
+    def count(backend: str, device: str) -> dict[str, tuple[int, int]]:
         counter = FlopCounterMode(display=False, custom_mapping=flops)
+        copy = deepcopy(network).to(device)
+        # A layer with a hook is never fused with another, nor moved from the edges to the points.
+        for layer in copy.modules() if as_written else ():
+            layer.register_forward_hook(lambda *_: None)
 
         def read() -> tuple[int, int]:
             scanned = counter.flop_counts["Global"][scan]
             return (counter.get_total_flops() - scanned) // 2, scanned // 2
 
         # The counter misses the CPU's fused attention.
-        with ops.use_backend(backend), sdpa_kernel(SDPBackend.MATH), mode, counter:
-            spans = _spans(network, torch.rand(1, points, channels), read)
+        with ops.use_backend(backend), sdpa_kernel(SDPBackend.MATH), counter:
+            spans = _spans(copy, torch.rand(1, points, channels, device=device), read)
         return {part: (b[0] - a[0], b[1] - a[1]) for part, (a, b) in spans.items()}
 
     try:
-        return count("numba", FakeTensorMode(allow_non_fake_inputs=True))
-    except (RuntimeError, TypeError):  # a user's code that looks at the values cannot be traced
-        return count("reference", nullcontext())
+        return count("numba", "meta")
+    except (RuntimeError, TypeError):  # a user's code that looks at the values needs some
+        return count("reference", "cpu")
 
 
 def count_written_macs(network: nn.Module, points: int, channels: int = 3) -> dict[str, int]:
-    """With every layer applied as its paper writes it, which is how papers count.
-
-    A layer with a hook is never fused with another, nor moved from the edges to the points.
-    """
-    with ExitStack() as hooks:
-        for layer in network.modules():
-            hooks.enter_context(layer.register_forward_hook(lambda *_: None))
-        return {part: macs for part, (macs, _) in count_macs(network, points, channels).items()}
+    """With every layer applied as its paper writes it, which is how papers count."""
+    counts = count_macs(network, points, channels, as_written=True)
+    return {part: macs for part, (macs, _) in counts.items()}
 
 
 def forward(network: nn.Module, points: Tensor) -> Tensor:

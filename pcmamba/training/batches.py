@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pcmamba import distributed, ops
-from pcmamba.datasets.augment import augment, random_subset, rsmix
+from pcmamba.datasets.augment import augment, random_subset, rsmix, thinned_rows
 from pcmamba.datasets.foreign import foreign_clouds
 from pcmamba.errors import PcmError
 from pcmamba.evaluation.subset import Subset
@@ -30,6 +30,7 @@ class Batch:
     parts: Tensor | None = None  # (samples + foreign objects, n)
     mixed_labels: Tensor | None = None  # (samples, classes), after RSMix
     share: float = 1.0  # this process's weight in the mean over processes
+    progress: float = 0.0  # from 0 to 1 over the training
 
 
 class Source(Protocol):
@@ -51,6 +52,12 @@ def batch_plan(samples: int, settings: Settings) -> tuple[int, int]:
     """The batch size and the steps in an epoch. A last partial batch is dropped."""
     size = min(settings.batch_size, samples)
     return size, max(samples // size, settings.min_steps)
+
+
+def foreign_count(samples: int, settings: Settings) -> int:
+    """How many different objects are made up for a run."""
+    wanted = samples * settings.foreign
+    return int(np.clip(wanted, FEWEST_FOREIGN, MOST_FOREIGN)) if wanted else 0
 
 
 class SetSource:
@@ -133,7 +140,8 @@ class Batches:
             batch = self._mixed(batch)
         if count := self._foreign_count(step, len(batch.labels)):
             batch = self._with_foreign(batch, count)
-        return replace(batch, share=len(batch.labels) * processes / self.size)
+        share, steps = len(batch.labels) * processes / self.size, self.steps * self.settings.epochs
+        return replace(batch, share=share, progress=step / steps)
 
     def _augmented(self, batch: Batch) -> Batch:
         samples, pool, _ = batch.points.shape
@@ -144,6 +152,9 @@ class Batches:
             shape, points = points.shape, registered("augmentation", name)(points)
             if getattr(points, "shape", None) != shape:
                 raise PcmError(f"The augmentation '{name}' must give clouds of {tuple(shape)}.")
+        if self.settings.thin:
+            kept = thinned_rows(samples, self.settings.points, self.settings.thin, self.device)
+            points, chosen = ops.gather(points, kept), chosen.gather(1, kept)
         parts = None if batch.parts is None else batch.parts.gather(1, chosen).long()
         return replace(batch, points=points, parts=parts)
 
@@ -169,8 +180,8 @@ class Batches:
 
     @cached_property
     def _foreign(self) -> tuple[Tensor, Tensor]:
-        count = np.clip(self.source.samples * self.settings.foreign, FEWEST_FOREIGN, MOST_FOREIGN)
-        clouds, labels = foreign_clouds(int(count), self.card.handling)
+        count = foreign_count(self.source.samples, self.settings)
+        clouds, labels = foreign_clouds(count, self.card.handling)
         if real := self.source.foreign():
             clouds, labels = np.concatenate((clouds, real[0])), np.concatenate((labels, real[1]))
         return torch.from_numpy(clouds).to(self.device), torch.from_numpy(labels).to(self.device)

@@ -13,7 +13,7 @@ Logger = Callable[[dict[str, float]], None]
 
 def require_tensorboard() -> None:
     if not find_spec("tensorboard"):
-        raise UsageError('--tensorboard needs: pip install "pcmamba[tensorboard]"')
+        raise UsageError('--tensorboard needs: pip install ".[tensorboard]"')
 
 
 @contextmanager

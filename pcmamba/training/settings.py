@@ -68,6 +68,7 @@ class Settings(Record):
     pool: PositiveInt = 1  # training draws its points from the first max(points, pool)
     augment: TrainingAugmentation = TrainingAugmentation()
     graft: float = Field(0.0, ge=0, le=1)  # RSMix: the share of mixed clouds
+    thin: float = Field(0.0, ge=0, le=1)  # random input dropout: the share of thinned clouds
     balance: bool = False
     foreign: float = Field(0.0, ge=0, le=1)  # outlier exposure: foreign objects for each sample
 
@@ -109,6 +110,7 @@ class Settings(Record):
 _CLASSIFYING = ("classes", "few-shot")
 TASKS_USING = {
     "graft": _CLASSIFYING,
+    "thin": _CLASSIFYING,
     "foreign": _CLASSIFYING,
     "loss": (*_CLASSIFYING, "parts"),
     "smoothing": (*_CLASSIFYING, "parts"),

@@ -69,11 +69,13 @@ class Task:
         """Once the network holds the best epoch's weights: the card of the final model file."""
         return self.card
 
-    def _named_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+    def _named_loss(self, logits: Tensor, targets: Tensor, progress: float) -> Tensor:
         """With the backbone's own penalty, if it has one."""
         loss = losses.named_loss(self.settings.loss, logits, targets, self.settings.smoothing)
-        penalty = getattr(self.network.backbone, "penalty", None)
-        return loss if penalty is None else loss + penalty
+        backbone = self.network.backbone
+        if getattr(backbone, "penalty", None) is None:
+            return loss
+        return loss + backbone.penalty_weight(progress) * backbone.penalty
 
     def _card(self, job: Job) -> ModelCard:
         settings, index = job.settings, job.prepared.index
@@ -88,6 +90,7 @@ class Task:
             classes=[] if self.outputs == "reconstruction" else self.splits.train.classes,
             part_offsets=index.part_offsets if self.outputs == "parts" else [],
             point_labels=index.point_labels if labels_points else [],
+            repeats_points=settings.thin > 0,
             set_points=index.handling.points,
             handling=index.handling.model_copy(update={"points": settings.points}),
             origin={
@@ -126,7 +129,7 @@ class ClassTask(Task):
     def _class_loss(self, logits: Tensor, batch: Batch) -> Tensor:
         logits, samples = logits.float(), len(batch.labels)
         targets = batch.labels if batch.mixed_labels is None else batch.mixed_labels
-        loss = self._named_loss(logits[:samples], targets)
+        loss = self._named_loss(logits[:samples], targets, batch.progress)
         if self.settings.foreign:
             loss = loss + losses.outlier_loss(logits, samples)
         return loss
@@ -176,7 +179,7 @@ class PartTask(Task):
     def losses(self, forward: nn.Module, batch: Batch) -> dict[str, Tensor]:
         assert batch.parts is not None
         logits = forward(batch.points, batch.labels).float()
-        loss = self._named_loss(logits.flatten(0, 1), batch.parts.flatten())
+        loss = self._named_loss(logits.flatten(0, 1), batch.parts.flatten(), batch.progress)
         return {"loss": loss, **_accuracy(logits, batch.parts)}
 
     def validation_metric(self, scores: dict[str, float]) -> float:

@@ -41,11 +41,13 @@ def test_one_file_is_split_by_itself_its_folds_or_its_split_key(pcm, pack):
     np.savez("plain.npz", **pack(50))
     np.savez("folds.npz", **pack(50, fold=np.arange(50) // 10))
     np.savez("named.npz", **pack(3, split=np.array(["test", "train", "val"])))
-    for name in "plain", "folds", "named":
+    np.savez("cut.npz", **pack(50, fold=np.arange(50) // 10, split=np.full(50, "test")))
+    for name in "plain", "folds", "named", "cut":
         pcm("prepare", "arrays", f"{name}.npz", "--name", name)
     plain, folds = open_set("plain"), open_set("folds")
     assert [len(plain.rows(split)) for split in ("train", "val", "test")] == [36, 4, 10]
     assert folds.rows("test").tolist() == list(range(40, 50))
+    assert open_set("cut").rows("test").tolist() == list(range(40, 50))
     assert [s.split for s in open_set("named").index.samples] == ["test", "train", "val"]
     assert [s.hash for s in plain.index.samples] == [s.hash for s in folds.index.samples]
 

@@ -21,11 +21,11 @@ CUDA = torch.device("cuda")
 
 @pytest.fixture
 def broken_libraries(tmp_path, monkeypatch):
-    """A triton and a mamba_ssm that raise on import."""
-    for library in "triton", "mamba_ssm":
+    """A triton and a scan of mamba-ssm that raise on import."""
+    for library in "triton", "selective_scan_cuda":
         (tmp_path / f"{library}.py").write_text("raise OSError('undefined symbol')", "utf-8")
     for module in list(sys.modules):
-        if module.startswith(("triton", "mamba_ssm", "pcmamba.ops.gpu")):
+        if module.startswith(("triton", "selective_scan_cuda", "pcmamba.ops.gpu")):
             monkeypatch.delitem(sys.modules, module)
     monkeypatch.syspath_prepend(tmp_path)
     backends._found.clear()
@@ -159,3 +159,11 @@ def test_fused_layers_and_muon_do_not_depend_on_the_thread_count(threads, monkey
         muon_update(weights, [torch.zeros_like(each) for each in weights], 0.1, 0.1, torch.float32)
         results.append([*outputs, *gradients, *weights])
     torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+def test_mamba_ssm_without_its_scan_is_noticed(tmp_path, monkeypatch):
+    (tmp_path / "mamba_ssm.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "selective_scan_cuda", None)
+    with pytest.raises(PcmError, match="MAMBA_KEEP_CUDA_BUILD=TRUE"), ops.use_backend("mamba-ssm"):
+        pass

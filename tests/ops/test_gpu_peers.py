@@ -12,7 +12,7 @@ from pcmamba.ops import peers
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_the_scan_matches_mamba_ssm():
-    pytest.importorskip("mamba_ssm")
+    pytest.importorskip("selective_scan_cuda")
     ours = run("selective_scan", "cuda", n=256, channels=96)
     with ops.use_backend("mamba-ssm"):
         theirs = run("selective_scan", "cuda", n=256, channels=96)

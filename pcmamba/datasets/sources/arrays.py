@@ -192,19 +192,24 @@ def _labels(pack: _Pack, classes: list[str], first: _Pack) -> np.ndarray:
 
 def _splits(pack: _Pack, split: Split | None) -> list[Split | None]:
     """By its `split` key, else the file's own split, else with its last `fold` as test."""
-    if split in (None, "train") and "split" in pack.arrays:
-        names = pack.names("split")
+    names = pack.names("split")
+    if not split and "train" not in map(split_named, names) and _has_folds(pack):
+        names = []  # a benchmark's test split alone, cut into folds
+    if split in (None, "train") and names:
         if strange := sorted(name for name in set(names) if not split_named(name)):
             raise PcmError(
                 f"{pack.file}: `split` holds {some_of(strange)}. Write train, val or test for "
                 "each cloud, or leave the key out."
             )
         return [split_named(name) for name in names]
-    if not split and "fold" in pack.arrays:
+    if not split and _has_folds(pack):
         folds = pack.numbers("fold", MOST_CLASSES)
-        if len(np.unique(folds)) > 1:
-            return ["test" if last else "train" for last in folds == folds.max()]
+        return ["test" if last else "train" for last in folds == folds.max()]
     return [split] * len(pack)
+
+
+def _has_folds(pack: _Pack) -> bool:
+    return "fold" in pack.arrays and len(np.unique(pack.numbers("fold", MOST_CLASSES))) > 1
 
 
 def _entries(
