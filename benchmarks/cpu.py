@@ -32,7 +32,7 @@ from timing import markdown_table, median_ms, publish
 from torch import Tensor, nn
 
 from pcmamba.compat import Mamba
-from pcmamba.ops.devices import reuse_freed_memory
+from pcmamba.ops.process import reuse_freed_memory
 
 THREADS = ThreadPoolExecutor(torch.get_num_threads())
 

@@ -11,6 +11,7 @@ import argparse
 import json
 import logging
 import os
+import shutil
 import tempfile
 import time
 from pathlib import Path
@@ -27,6 +28,7 @@ from pcmamba.datasets.breaking import posing, shaping
 from pcmamba.datasets.breaking.kit import load_kit
 from pcmamba.datasets.breaking.synthetic import synthetic_figure
 from pcmamba.datasets.sources.names import class_named
+from pcmamba.evaluation.metrics import class_means
 from pcmamba.scans.write import write_ply
 
 # The joint in the middle of each part, and the part's radius in metres.
@@ -38,8 +40,8 @@ JOINTS = {
     "hand": ("hand_l", 0.2),
     "foot": ("foot_l", 0.22),
 }
-DRAWS = 20  # of the labelled pieces
-NOISE = 0.001  # of a piece's length
+DRAWS, TUNINGS = 20, 3  # of the labelled pieces: for the last layer, and for the whole model
+NOISE, ROUGH_NOISE = 0.001, 0.005  # of a piece's length
 
 
 def six_parts(rng: np.random.Generator) -> dict[str, trimesh.Trimesh]:
@@ -101,6 +103,17 @@ def write_collection(folder: Path, figures: list[Path], count: int, rng) -> list
     return meshes
 
 
+def write_rough_scans(scans: Path, folder: Path, rng: np.random.Generator) -> None:
+    """A collection unlike the training data: each piece from one side, by a poor scanner."""
+    for file in sorted(scans.rglob("*.ply")):
+        mesh = trimesh.load(file, process=False)
+        points, faces = trimesh.sample.sample_surface(mesh, 20_000, seed=rng.integers(2**31))
+        facing = mesh.face_normals[faces] @ rng.normal(size=3) > 0
+        points = points[facing if facing.mean() > 0.25 else ~facing]
+        points += rng.normal(scale=ROUGH_NOISE * mesh.extents.max(), size=points.shape)
+        write_ply(folder / file.relative_to(scans), points)
+
+
 def truth(rows: list[pcmamba.Result]) -> tuple[np.ndarray, np.ndarray]:
     """Each piece's class and statue."""
     labels, statues = zip(*(Path(row.file).parts[-3:-1] for row in rows))
@@ -135,7 +148,27 @@ def few_labels(classifier, rows, each: int, rng: np.random.Generator) -> dict[st
             tested = [~known & (labels == label) for label in np.unique(labels[~known])]
             scores[name].append(np.mean([right[some].mean() for some in tested]))
         scores["unfamiliar"].append(np.mean([after[n].answer is None for n in np.where(~known)[0]]))
+    scores["better"] = list(np.greater(scores["learnt"], scores["untuned"]))
     return {name: float(np.mean(values)) for name, values in scores.items()}
+
+
+def fine_tuned(rows, folder: Path, rng: np.random.Generator) -> list[float]:
+    """As `few_labels` with ten a class, but by `pcm finetune`: one draw, untuned and tuned."""
+    labels, statues = truth(rows)
+    names = rng.permutation(np.unique(statues))
+    known = np.isin(statues, names[: max(len(names) // 2, 1)])
+    for name in CLASSES:
+        for row in rng.permutation(np.flatnonzero(known & (labels == name)))[:10]:
+            target = folder / "scans" / name / statues[row]
+            target.mkdir(parents=True, exist_ok=True)
+            shutil.copy(rows[row].file, target)
+    pcmamba.prepare("terracotta", folder / "scans", data_dir=folder)
+    run = pcmamba.finetune("mlgtm-small", "terracotta", data_dir=folder, out=folder / "run").run
+    tested = [row for row, is_known in zip(rows, known) if not is_known]
+    tuned = [row for row in pcmamba.classify([row.file for row in tested], run) if row.piece == 1]
+    true = np.array([CLASSES.index(label) for label in labels[~known]])
+    rights = (np.array([row.label for row in each]) == labels[~known] for each in (tested, tuned))
+    return [float(class_means(right, true)) for right in rights]
 
 
 def untaught(classifier, rows) -> float:
@@ -199,7 +232,7 @@ def main() -> None:
     logging.getLogger("pcmamba").setLevel(logging.ERROR)
     classifier = pcmamba.load(model)
     with tempfile.TemporaryDirectory() as name:
-        six, scans = Path(name, "six"), Path(name, "scans")
+        six, scans, rough = Path(name, "six"), Path(name, "scans"), Path(name, "rough")
         os.environ["PCM_CACHE"] = str(Path(name, "cache"))
 
         write_six_classes(six, options.figures, rng)
@@ -211,8 +244,16 @@ def main() -> None:
 
         meshes = write_collection(scans, options.collection, options.pieces, rng)
         rows, seconds = timed(largest_pieces, scans, model)
-        scores = few_labels(classifier, rows, 10, rng)
-        print(f"Ten pieces a class: {scores['learnt']:.1%}, and untuned {scores['untuned']:.1%}")
+        write_rough_scans(scans, rough, rng)
+        rough_rows = largest_pieces(rough, model)
+        for title, each in {"as cut": rows, "rough scans": rough_rows}.items():
+            scores = few_labels(classifier, each, 10, rng)
+            print(f"Ten pieces a class, {title}: {scores['learnt']:.1%}", end=", ")
+            print(f"and untuned {scores['untuned']:.1%}; better in {scores['better']:.0%} of draws")
+        if model == "bundled":  # which the preset starts from
+            draws = [fine_tuned(rough_rows, Path(name, f"tuned-{n}"), rng) for n in range(TUNINGS)]
+            pairs = "; ".join(f"{after:.1%} and {before:.1%}" for before, after in draws)
+            print(f"  by `pcm finetune`, and untuned: {pairs}")
         page_times(scans, model, rows)
 
         new = min(200, len(meshes) // 3)

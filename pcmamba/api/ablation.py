@@ -12,7 +12,7 @@ from pcmamba.ablation.study import StudySummary, list_studies, read_study
 from pcmamba.ablation.timing import Budget
 from pcmamba.api.session import session
 from pcmamba.errors import UsageError, unknown
-from pcmamba.ops.devices import training_process
+from pcmamba.ops.process import training_process
 from pcmamba.presets import merged
 from pcmamba.report.ablation import write_comparison, write_report
 from pcmamba.report.folders import announce

@@ -9,7 +9,7 @@ from pcmamba.api.session import session
 from pcmamba.errors import UsageError, unknown
 from pcmamba.models.architectures import changed_settings, named_model
 from pcmamba.models.file import read_card
-from pcmamba.ops.devices import training_process
+from pcmamba.ops.process import training_process
 from pcmamba.presets import is_file_name, merged, preset_names
 from pcmamba.profiling.costs import (
     CLASSES,

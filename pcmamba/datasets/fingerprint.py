@@ -15,7 +15,7 @@ import torch
 
 from pcmamba import ops
 from pcmamba.ops.cpu.kernel import Kernel
-from pcmamba.ops.devices import one_thread
+from pcmamba.ops.process import one_thread
 from pcmamba.scans.kernels import local_planes
 from pcmamba.scans.sampling import lengths
 

@@ -5,22 +5,7 @@ from functools import cache
 import torch
 
 from pcmamba.errors import UsageError
-from pcmamba.ops.process import (
-    one_thread,
-    reuse_freed_memory,
-    reusing_freed_memory,
-    training_process,
-)
 from pcmamba.progress import log
-
-__all__ = [
-    "choose_device",
-    "has_bfloat16",
-    "one_thread",
-    "reuse_freed_memory",
-    "reusing_freed_memory",
-    "training_process",
-]
 
 
 def choose_device(name: str | None = None) -> torch.device:

@@ -26,6 +26,7 @@ from pcmamba.progress import log
 from pcmamba.training.linear_probe import fit_output, layer_of
 
 FEW = 5  # labels of a class
+FEWEST_CONFIDENT = 10  # a shorter streak of right answers promises nothing
 OF_THE_SCAN = TOO_SPARSE, SEVERAL_PARTS  # reasons for doubt that no last layer changes
 
 
@@ -137,6 +138,10 @@ def _calibration(
     # A class that a fold lacked gets less than that piece's lowest logit.
     lowest = np.where(np.isfinite(logits), logits, np.inf).min(1, keepdims=True)
     fitted = fit_calibration(np.maximum(logits, lowest - 1)[:, None], labels, False, near)
+    if (fitted.confident or 0) < FEWEST_CONFIDENT:
+        fitted = fitted.model_copy(
+            update={"confident_from": None, "confident": 0, "precision": None}
+        )
     return fitted.model_copy(update={"centres": centres.tolist()})
 
 
@@ -164,7 +169,10 @@ def _remarks(
     if lost := [name for name in classifier.classes if name not in counts]:
         remarks.append(f"The new model knows your classes only, and so not {', '.join(lost)}.")
     if guesses and not (calibration and calibration.confident_from):
-        remarks.append("It is not yet right often enough to call any answer confident.")
+        remarks.append(
+            "It has not yet been right often enough to call any answer confident. Labels of "
+            "clear pieces show that sooner than those of doubtful ones."
+        )
     return remarks
 
 

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from pcmamba.errors import PcmError
-from pcmamba.scans.folders import files_below
 from pcmamba.scans.formats import (
     arrays,
     assimp,
@@ -115,10 +114,6 @@ def scan_suffix(path: Path) -> str:
 
 def is_scan(path: Path) -> bool:
     return scan_suffix(path) in READERS
-
-
-def find_scans(folder: Path) -> list[Path]:
-    return [path for path in files_below(folder) if is_scan(path)]
 
 
 def _check_file(path: Path) -> None:

@@ -10,7 +10,7 @@ from pcmamba.models.calibration import probabilities
 # These were chosen with benchmarks/sorting.py.
 SHRINKAGE = 1.0  # times the mean variance, added to the variance along each axis
 # On the squared change from the old layer, for a class that it knows and for a new one.
-KNOWN_PENALTY, NEW_PENALTY = 3.0, 0.2
+KNOWN_PENALTY, NEW_PENALTY = 10.0, 0.2
 STEPS = 100
 
 

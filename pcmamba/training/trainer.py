@@ -16,7 +16,7 @@ from pcmamba.evaluation.scorer import Scorer
 from pcmamba.models.architectures import named_model
 from pcmamba.models.file import load_model, write_tensors
 from pcmamba.ops.backends import REQUIREMENTS, backend_for
-from pcmamba.ops.devices import training_process
+from pcmamba.ops.process import training_process
 from pcmamba.progress import duration, log, quietly, track
 from pcmamba.runs import Environment, Run, RunRecord, RunResult, SeenRecord, claim_run, code_digest
 from pcmamba.training.board import epoch_logger

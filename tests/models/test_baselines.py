@@ -12,6 +12,7 @@ from pcmamba.models.point_mae import TransformerBlock
 from pcmamba.training.settings import resolve_settings
 
 NARROW = {
+    "dela": {"points": [32, 8], "widths": [8, 16], "neighbours": 6, "depth": 2, "pooled": 32},
     "pointnet": {"width": 8, "pooled": 32},
     "dgcnn": {"widths": [8, 16], "pooled": 32, "hidden": [32, 16], "neighbours": 6},
     "point-mae": {"patches": 8, "patch_size": 8, "encoder_width": 8, "width": 24, "depth": 2},
@@ -118,3 +119,16 @@ def test_transformer_block_equals_the_layer_in_torch():
     layer.linear1, _, layer.linear2 = block.mlp[1]
     x = torch.randn(2, 9, 12)
     torch.testing.assert_close(block(x), layer(x))
+
+
+def test_delas_offset_loss_can_be_learnt_and_fades_over_the_training():
+    network = create_model("dela", 2, **NARROW["dela"] | {"widths": [32, 32]})
+    optimizer, errors = torch.optim.Adam(network.parameters(), 1e-2), []
+    for _ in range(40):
+        network(torch.rand(8, 48, 3))
+        optimizer.zero_grad()
+        network.backbone.penalty.backward()
+        optimizer.step()
+        errors.append(network.backbone.penalty.item())
+    assert errors[-1] < 0.75 * errors[0]
+    assert [network.backbone.penalty_weight(at) for at in (0, 1)] == [1, 0.003]

@@ -20,15 +20,14 @@ def test_a_dry_run_prints_a_preset_that_gives_the_same_run(pcm, finetune):
 
 
 def test_the_log_and_tensorboard_hold_rate_norm_and_accuracy(finetune):
-    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-
+    reader = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
     settings = "epochs=6", "min_steps=4", "warmup=0", "clip=0.001"
     assert finetune("manbo-small", *settings, options=["--tensorboard"]).status == 0
     first, *_, last = history = Run("run").history
     assert 0.009 < first["lr"] < 0.01 and last["lr"] < 1e-4
     assert first["gradient_norm"] > 0.01  # before clipping
     assert 0 <= first["train_accuracy"] < last["train_accuracy"] <= 1
-    events = EventAccumulator("run/tensorboard").Reload()
+    events = reader.EventAccumulator("run/tensorboard").Reload()
     for name in first.keys() - {"epoch"}:
         logged = [event.value for event in events.Scalars(name)]
         assert logged == pytest.approx([row[name] for row in history], rel=1e-6)

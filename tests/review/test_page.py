@@ -5,7 +5,10 @@ import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -35,12 +38,12 @@ def visit(browser):
     """Opens a tab, which must raise no error and ask for nothing from elsewhere."""
     context, faults = browser.new_context(), []
 
-    def tab(url):
+    def tab(url, pieces=15):
         page = context.new_page()
         page.on("pageerror", faults.append)
         page.on("request", lambda sent: sent.url.startswith(url) or faults.append(sent.url))
         page.goto(url)
-        expect(page.locator("#progress")).to_have_text(re.compile(r"of 15 labelled$"))
+        expect(page.locator("#progress")).to_have_text(re.compile(f"of {pieces} labelled$"))
         return page
 
     yield tab
@@ -141,3 +144,27 @@ def test_nothing_shown_as_done_is_lost_in_a_kill(visit, scans, run, saved):
         page = visit(url)
         expect_labelled(page, 3)
         assert len(saved()) == 3 and page.inner_text("#name") not in saved()
+
+
+def test_doubtful_pieces_come_first_even_if_read_late_and_clear_ones_are_spot_checked(
+    visit, scans, run
+):
+    with Review(scans, run) as review:
+        session = review.session
+        session.finished.wait()
+        shares = [0.99, *np.linspace(0.4, 0.9, 14)]
+        rows = [
+            replace(row, verdict="unsure", probabilities={"ball": share, "rod": 0, "slab": 0})
+            for row, share in zip(session.results, shares)
+        ]
+        session.results[:] = rows[:1]
+        page = visit(review.url, pieces=1)
+        session.results += rows[1:]
+        expect_labelled(page, 0)
+        names, shown = [Path(row.file).name for row in rows], []
+        for _ in range(4):
+            page.keyboard.press("ArrowRight")
+            shown.append(names.index(page.inner_text("#name")))
+        # The fourth place is the spot check's. Piece 0 has it, and was seen at the start.
+        assert shown == [1, 2, 3, 4]
+        assert page.locator("#queue button").nth(3).get_attribute("data-id") == "0"

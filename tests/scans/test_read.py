@@ -12,8 +12,9 @@ from fuzzing import byte_edits, fuzz, with_bytes_edited, works_or_is_refused
 from scan_files import BOX, CLOUD, PAINT, area
 
 from pcmamba.errors import PcmError
+from pcmamba.scans.folders import files_below
 from pcmamba.scans.formats import source
-from pcmamba.scans.read import as_scan, find_scans, read_scan
+from pcmamba.scans.read import as_scan, is_scan, read_scan
 from pcmamba.scans.write import write_ply
 
 TEXT_KINDS = ["ply", "obj", "off", "stl"]
@@ -115,7 +116,7 @@ def test_gzipped_scans(tmp_path, monkeypatch):
     path.write_bytes(gzip.compress(BOX.export(file_type="ply")))
     scan = read_scan(path)
     assert (scan.name, area(scan)) == (str(path), pytest.approx(22))
-    assert find_scans(tmp_path) == [path]
+    assert list(filter(is_scan, files_below(tmp_path))) == [path]
     with pytest.raises(PcmError, match="incomplete or not GZIP"):
         read_scan(cut_short(path))
     monkeypatch.setattr(source, "SMALL_BYTES", 1000)
@@ -216,7 +217,7 @@ def test_finding_scans(tmp_path):
     for name in [*wanted, *clutter, "prepared/set.json", "prepared/points.npy"]:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
-    assert find_scans(tmp_path) == [tmp_path / name for name in wanted]
+    assert list(filter(is_scan, files_below(tmp_path))) == [tmp_path / name for name in wanted]
 
 
 def test_reading_a_ply_imports_no_heavy_library(tmp_path):

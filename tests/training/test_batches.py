@@ -69,3 +69,14 @@ def test_training_with_foreign_objects_makes_new_ones_unfamiliar(shapes, tmp_pat
     assert (taught.classes(pieces).energy > 0).mean() > 0.8
     rejected = [(each.classes(strangers).energy < 0).mean() for each in (control, taught)]
     assert rejected[1] > rejected[0] + 0.3
+
+
+def test_thinned_clouds_repeat_their_points_and_so_does_the_model(shapes):
+    stream = batches_of(shapes, "thin=0.5", "batch_size=16")
+    distinct = [len(cloud.unique(dim=0)) for step in range(4) for cloud in stream[step].points]
+    assert 8 <= min(distinct) < 16 and 20 < distinct.count(64) < 44
+
+    predictor = Predictor(stream.card.build().eval(), stream.card)
+    sparse = torch.rand(1, 16, 3)
+    repeated = predictor.classes(sparse.repeat(1, 4, 1)).logits
+    assert np.array_equal(predictor.classes(sparse).logits, repeated)

@@ -28,11 +28,12 @@ MOST_OF_MADE_UP = 36  # pieces of a made-up figure beside real ones: another fig
 
 
 def convert(options: SourceOptions) -> Conversion:
-    made_up = options.kind == "synthetic"
+    made_up, extras = options.kind == "synthetic", []
     if made_up:
         entries = _made_up(options.seed, options.figures or SYNTHETIC_FIGURES, None)
     else:
-        entries = _from_files(options) + _made_up(options.seed, options.figures or 0, "train")
+        extras = _made_up(options.seed, options.figures or 0, "train")
+        entries = _from_files(options) + extras
     rules = SplitRules(
         published=any(entry.split in ("val", "test") for entry in entries),
         remembered=not made_up,
@@ -46,15 +47,14 @@ def convert(options: SourceOptions) -> Conversion:
         list(CLASSES),
         rules,
         point_labels=POINT_LABELS,
-        divide=partial(_pieces, options.seed, options.pieces),
+        divide=partial(_pieces, options.seed, options.pieces, {extra.source for extra in extras}),
     )
 
 
 def _made_up(seed: int, count: int, split: Split | None) -> list[Entry]:
     names = [f"figure-{seed}-{number:05}" for number in range(count)]
-    tags = {"figure": "synthetic"} if split else {}
     return [
-        Entry(name, name, partial(_figure, seed, number), None, split, name, tags)
+        Entry(name, name, partial(_figure, seed, number), None, split, name)
         for number, name in enumerate(names)
     ]
 
@@ -81,11 +81,12 @@ def _from_files(options: SourceOptions) -> list[Entry]:
     return entries
 
 
-def _pieces(seed: int, count: int, entry: Entry) -> list[Entry]:
+def _pieces(seed: int, count: int, extras: set[str], entry: Entry) -> list[Entry]:
+    """`extras` are the made-up figures beside real ones."""
     figure = entry.scan()
     if entry.split in ("val", "test"):
         count = min(count, MOST_OF_HELD_OUT)
-    elif entry.tags:
+    elif entry.source in extras:
         count = min(count, MOST_OF_MADE_UP)
     if figure.labels is not None:  # a bust gives half as many as a whole figure
         present = np.isin(range(len(CLASSES)), figure.labels).sum()

@@ -35,6 +35,7 @@ let similar = [];
 let rows = ROWS;
 let byPart = false;
 let isCutOff = false;
+let hasChosen = false; // whether the user has picked a place in the list
 
 function filters() {
   const ofClass = (name) => (piece) => (labelOf(piece.id) || piece.answer) === name;
@@ -56,7 +57,11 @@ function queue() {
 function upcoming() {
   const ids = queue().map((piece) => piece.id);
   const place = ids.indexOf(current);
-  return [...ids.slice(place + 1), ...ids.slice(0, Math.max(place, 0))];
+  const round = [...ids.slice(place + 1), ...ids.slice(0, Math.max(place, 0))];
+  if (hasChosen) return round;
+  // The first piece was opened before the rest were read, and more doubtful ones may have come since.
+  const seen = new Set([current, ...visited]);
+  return [...ids.filter((id) => !seen.has(id)), ...round.filter((id) => seen.has(id))];
 }
 
 function render() {
@@ -247,6 +252,7 @@ document.addEventListener("click", (event) => {
   const button = event.target.closest("button");
   if (!button) return;
   if (event.detail) button.blur(); // after a click, Enter accepts and does not click again
+  hasChosen ||= Boolean(button.closest("#queue"));
   if (button.dataset.id) open(Number(button.dataset.id));
   else if (button.dataset.label) label(button.dataset.label === labelOf(current) && !ticked.size ? "" : button.dataset.label);
   else CLICKS[button.id]?.();
@@ -284,10 +290,12 @@ $("similar").onchange = ({ target }) => {
   render();
 };
 $("search").oninput = () => {
+  hasChosen = true;
   if ($("search").value && !$("filter").selectedIndex) $("filter").value = "All";
   open(queue()[0]?.id);
 };
 $("filter").onchange = () => {
+  hasChosen = true;
   $("filter").blur();
   open(queue()[0]?.id);
 };

@@ -6,6 +6,7 @@ const UNDECIDED = { label: "", statue: "", note: "" };
 const SHAPES_KEPT = 12;
 const VERDICTS = { unfamiliar: 1, confident: 2 };
 const certainty = (piece) => (VERDICTS[piece.verdict] ?? 0) + piece.chances[0][1];
+const SPOT_CHECK = 4; // every fourth piece
 const shapes = new Map();
 let last = Promise.resolve();
 
@@ -32,13 +33,26 @@ export function inTurn(work) {
   return result;
 }
 
+/** Doubtful pieces first, with spot checks of clear ones: from hard pieces alone, a model could learn no verdicts. */
+function worthALook(pieces) {
+  const doubtful = [...pieces].sort((a, b) => certainty(a) - certainty(b));
+  const scattered = (piece) => (piece.id * 0.618) % 1;
+  const clear = doubtful.splice(Math.ceil(pieces.length / 2)).sort((a, b) => scattered(a) - scattered(b));
+  const ranked = [];
+  for (const piece of doubtful) {
+    ranked.push(piece);
+    if (ranked.length % SPOT_CHECK === SPOT_CHECK - 1 && clear.length) ranked.push(clear.shift());
+  }
+  return [...ranked, ...clear.sort((a, b) => certainty(a) - certainty(b))];
+}
+
 export async function refresh() {
   const path = `state?have=${store.pieces.length}&lessons=${store.lessons}`;
   const { start, pieces, ...rest } = await (await ask(path)).json();
   const told = JSON.stringify(rest);
   const hasChanged = pieces.length > 0 || told !== store.told;
   pieces.forEach((piece, offset) => (store.pieces[start + offset] = { ...piece, id: start + offset }));
-  if (pieces.length) store.ranked = [...store.pieces].sort((a, b) => certainty(a) - certainty(b));
+  if (pieces.length) store.ranked = worthALook(store.pieces);
   Object.assign(store, rest, { told });
   return hasChanged;
 }
