@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from pcmamba import ops
 from pcmamba.errors import PcmError
 from pcmamba.ops.backends import REQUIREMENTS
+from pcmamba.ops.replay import Replayed
 
 Work = Callable[[], Tensor | tuple[Tensor, ...]]
 PEERS = "mamba-ssm", "mambapy", "torch-cluster", "torch-fps", "fpsample", "pykdtree"
@@ -111,7 +112,7 @@ def model_side(
     original: nn.Module, points: Tensor, backend: str, dtype: torch.dtype, training: bool
 ) -> Side:
     model, labels = copy.deepcopy(original).train(training), torch.randint(40, (len(points),))
-    optimiser = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
+    optimiser = torch.optim.AdamW(model.parameters(), 1e-4, fused=True, capturable=points.is_cuda)
 
     def work() -> Tensor:
         with (
@@ -127,6 +128,14 @@ def model_side(
 
     result = torch.no_grad()(lambda: original.eval()(points[:2]))
     return Side(f"{backend}, {str(dtype)[6:]}", backend, work, result)
+
+
+def replayed(side: Side) -> Side:
+    """As a CUDA graph, which leaves out Python and the launches."""
+    if not torch.cuda.is_available():
+        return side
+    timed = Replayed(side.timed, torch.device("cuda"))
+    return side._replace(name=f"{side.name}, replayed", timed=timed)
 
 
 def on_its_backend(side: Side):

@@ -184,6 +184,8 @@ def _seconds_a_cloud(
         task = _fresh_task(run, device, batch_size=size, foreign=0.0, compile=False)
         stepper, batches = Stepper(task), task.batches()
         losses = (stepper(batches[step], 0.0)["loss"] for step in count())
+        for _ in range(stepper.slow_steps - 1):
+            next(losses)
         return task, _usual_seconds(lambda: next(losses).item(), seconds) / size
 
     with training_process(), quietly():

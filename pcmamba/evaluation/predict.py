@@ -20,6 +20,7 @@ from pcmamba.scans.model_input import draw_views
 from pcmamba.scans.scan import Scan
 
 PASSES_AT_ONCE = 16
+PASSES_ON_A_GPU = 128  # they take less memory than a training batch
 PIECES_AT_ONCE = 4  # of users' files; more would leave the processor's cache
 
 
@@ -97,7 +98,8 @@ class Predictor:
 
     @property
     def batch_size(self) -> int:
-        return PASSES_AT_ONCE // len(self.turns)
+        on_cpu = device_of(self.network).type == "cpu"
+        return (PASSES_AT_ONCE if on_cpu else PASSES_ON_A_GPU) // len(self.turns)
 
     @property
     def pieces_at_once(self) -> int:

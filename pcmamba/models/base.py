@@ -82,7 +82,7 @@ class Backbone(nn.Module):
     pooled_width: int
     penalty: Tensor | None = None  # of the latest training pass, to add to the loss
 
-    def penalty_weight(self, progress: float) -> float:
+    def penalty_weight(self, progress: float | Tensor) -> float | Tensor:
         """`progress` runs from 0 to 1 over the training."""
         return 1.0
 

@@ -135,7 +135,7 @@ class Stage(nn.Module):
         """Features must keep the geometry: their difference should tell a neighbour's offset."""
         one = torch.randint_like(neighbours[:, :, :1], neighbours.shape[2])
         true = offsets.take_along_dim(one[..., None], 2)[:, :, 0]
-        predicted = self.to_offset(ops.gather(x, neighbours.gather(2, one)[:, :, 0]) - x)
+        predicted = self.to_offset(ops.gather_neighbours(x, neighbours.gather(2, one))[:, :, 0] - x)
         return F.mse_loss(predicted.float(), true / (true.std() + 1e-6))
 
 
@@ -158,5 +158,5 @@ class Dela(Backbone):
         self.penalty = self.offset_loss * torch.stack(errors).mean() if errors else None
         return self.wide(self.normed(x), pool=True)
 
-    def penalty_weight(self, progress: float) -> float:
+    def penalty_weight(self, progress: float | Tensor) -> float | Tensor:
         return LAST_WEIGHT**progress

@@ -64,7 +64,9 @@ def inverse_order(order: Tensor) -> Tensor:
 
 
 def max_over_rows(x: Tensor) -> Tensor:
-    """(..., rows, channels) -> (..., channels). Several times as fast as `x.max(-2)`."""
+    """(..., rows, channels) -> (..., channels). On a CPU, `x.max(-2)` is much slower."""
+    if not x.is_cpu:
+        return x.max(-2).values
     groups = x.flatten(0, -3)
     rows = torch.arange(x.shape[-2], device=x.device).expand(len(groups), 1, -1)
     return ops.neighbour_max(groups, rows).view(*x.shape[:-2], -1)

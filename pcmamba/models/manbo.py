@@ -140,8 +140,10 @@ class Manbo(Backbone):
         orders = two_orders(settings.order, centres, priority, self.training)
         return Tokens(centres, offsets, features, attention, priority, orders)
 
-    def sequence(self, features: Tensor, centres: Tensor, orders: Tensor, first: int = 0) -> Tensor:
-        """The blocks' input: the tokens in each of `orders`, from direction `first` on."""
+    def sequence(
+        self, features: Tensor, centres: Tensor, orders: Tensor, direction: Tensor | None = None
+    ) -> Tensor:
+        """The blocks' input: the tokens in both `orders`, or in the one of that `direction`."""
         position = self.position(centres * self.settings.position_gain)
         if self.local:
             neighbours = neighbourhood(centres, centres, NEAR_CENTRES)[0]
@@ -150,8 +152,10 @@ class Manbo(Backbone):
                 features = step(features, neighbours)
         if not self.settings.order_scale:
             return ops.gather(features + position, orders).flatten(1, 2)
-        directions = slice(first, first + orders.shape[1])
-        gain, shift = self.order_gain[directions], self.order_shift[directions]
+        gain: Tensor = self.order_gain
+        shift: Tensor = self.order_shift
+        if direction is not None:
+            gain, shift = gain.index_select(0, direction), shift.index_select(0, direction)
         return ops.in_orders(features, position, orders, gain, shift).flatten(1, 2)
 
     def forward(self, points: Tensor) -> Tensor:

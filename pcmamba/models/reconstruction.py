@@ -36,8 +36,9 @@ def chamfer(predicted: Tensor, true: Tensor) -> Tensor:
     predicted, true = predicted.flatten(0, 1).float(), true.flatten(0, 1).float()
 
     def one_way(queries: Tensor, points: Tensor) -> Tensor:
-        nearest = ops.nearest_neighbours(queries, points, 1)[:, :, 0]
-        return (queries - ops.gather(points, nearest)).square().sum() / nearest.numel()
+        nearest = ops.nearest_neighbours(queries, points, 1)
+        gaps = queries - ops.gather_neighbours(points, nearest)[:, :, 0]
+        return gaps.square().sum() / nearest.numel()
 
     return one_way(predicted, true) + one_way(true, predicted)
 
@@ -55,18 +56,18 @@ class Reconstructor(nn.Module):
 
     def forward(self, points: Tensor, ratios: Sequence[float]) -> tuple[Tokens, list[Branch]]:
         tokens = self.backbone.tokenise(points)
-        direction = int(torch.randint(2, ()))  # drawn on the host: no wait for the device
-        order = tokens.orders[:, direction]
+        direction = torch.randint(2, (1,), device=points.device)
+        batch, _, patches = tokens.orders.shape
         branches = []
         for ratio in ratios:
-            slots = torch.rand(order.shape, device=order.device).argsort()
-            count = masked_count(ratio, order.shape[1])
+            slots = torch.rand(batch, patches, device=points.device).argsort()
+            count = masked_count(ratio, patches)
             branches.append(self.branch(tokens, direction, slots[:, :count], slots[:, count:]))
         return tokens, branches
 
-    def branch(self, tokens: Tokens, direction: int, hidden: Tensor, shown: Tensor) -> Branch:
-        """`hidden` and `shown` are places in the direction's sequence."""
-        order, shown = tokens.orders[:, direction], shown.sort().values
+    def branch(self, tokens: Tokens, direction: Tensor, hidden: Tensor, shown: Tensor) -> Branch:
+        """`hidden` and `shown` are places in the sequence of `direction`, which is [0] or [1]."""
+        order, shown = tokens.orders.index_select(1, direction)[:, 0], shown.sort().values
         visible, masked = order.gather(1, shown), order.gather(1, hidden)
         features, centres = (ops.gather(x, visible) for x in (tokens.features, tokens.centres))
         as_given = torch.arange(visible.shape[1], device=order.device).expand(len(order), 1, -1)

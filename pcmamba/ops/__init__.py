@@ -6,6 +6,7 @@ from pcmamba.ops.edge_layers import edge_conv, vector_attention
 from pcmamba.ops.edges import (
     edge_sum,
     gather,
+    gather_neighbours,
     in_orders,
     neighbour_attention,
     neighbour_max,
@@ -34,6 +35,7 @@ __all__ = [
     "full_precision",
     "fuses",
     "gather",
+    "gather_neighbours",
     "gelu",
     "grouped_linear",
     "has_own_products",

@@ -19,13 +19,21 @@ def gather(values: Tensor, index: Tensor) -> Tensor:
     return values.reshape(-1, channels).index_select(0, rows.flatten()).view(*index.shape, channels)
 
 
+def gather_neighbours(values: Tensor, neighbours: Tensor) -> Tensor:
+    """`gather`, for rows that several queries read. A GPU sums their gradients in a fixed order."""
+    if values.is_cpu:
+        return gather(values, neighbours)
+    nothing = values.new_zeros(values.shape[2]).expand(*neighbours.shape[:2], -1)
+    return edge_sum(nothing, values, neighbours)
+
+
 def weighted_sum(values: Tensor, neighbours: Tensor, weights: Tensor) -> Tensor:
     """Σ_j weights_ij values_j: (batch, queries, channels)."""
     _require_graph(values, neighbours)
     require_shape("weights", weights, *neighbours.shape)
     if fuses(values) and weights.dtype == torch.float32 and not weights.requires_grad:
         return _MIX(values, neighbours, weights)[0]
-    return (gather(values, neighbours) * weights[..., None].to(values.dtype)).sum(2)
+    return (gather_neighbours(values, neighbours) * weights[..., None].to(values.dtype)).sum(2)
 
 
 def in_orders(

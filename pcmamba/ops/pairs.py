@@ -34,5 +34,5 @@ _PAIR_MAX = Operation(
     "Tensor values, Tensor pairs, Tensor weight, Tensor neighbours",
     _definition,
     _buffers,
-    ("numba",),
+    ("numba", "triton"),
 )

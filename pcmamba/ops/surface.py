@@ -79,7 +79,7 @@ _PLANES = Operation(
     "Tensor offsets, Tensor hint",
     _planes_definition,
     lambda offsets, hint: [offsets.new_empty(*offsets.shape[:2], 8)],
-    ("numba",),
+    ("numba", "triton"),
     differentiable=False,
 )
 _PAIRS = Operation(
@@ -87,6 +87,6 @@ _PAIRS = Operation(
     "Tensor places, Tensor planes, Tensor neighbours",
     _pairs_definition,
     lambda places, planes, neighbours: [places.new_empty(*neighbours.shape, PAIR_FEATURES)],
-    ("numba",),
+    ("numba", "triton"),
     differentiable=False,
 )

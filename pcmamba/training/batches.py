@@ -30,7 +30,7 @@ class Batch:
     parts: Tensor | None = None  # (samples + foreign objects, n)
     mixed_labels: Tensor | None = None  # (samples, classes), after RSMix
     share: float = 1.0  # this process's weight in the mean over processes
-    progress: float = 0.0  # from 0 to 1 over the training
+    progress: float | Tensor = 0.0  # from 0 to 1 over the training
 
 
 class Source(Protocol):

@@ -1,7 +1,8 @@
 """The training loop. Its whole state is saved every so often, and it goes on from there exactly."""
 
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -19,6 +20,7 @@ from pcmamba.versioning import parse_record
 
 SAVE_SECONDS = 60  # the most that a kill can cost
 EPOCH_SAVE_SECONDS = 2  # the end of an epoch is saved too, unless epochs are shorter than this
+SAVING_SHARE = 0.03  # or saving would take more of the time than this
 GPU_CHECK_STEPS = 20  # reading the loss waits for the device
 TIMED_STEPS = 3
 
@@ -51,8 +53,10 @@ class Loop:
             self._restore()
         first, settings = self.at.step, self.task.settings
         check_every = 1 if self.stepper.device.type == "cpu" else GPU_CHECK_STEPS
+        untimed = self.stepper.slow_steps
         self.clock = timing = time.monotonic()
         self._save(first)
+        between_epochs: float = EPOCH_SAVE_SECONDS
         self.network.train()
         for step in track(range(first, self.steps), "Training", self.steps - first):
             losses = self.stepper(self.batches[step], learning_rate(settings, step, self.steps))
@@ -61,9 +65,10 @@ class Loop:
             self.sums = {name: self.sums.get(name, 0) + losses[name] for name in summed}
             done = step + 1
             ends_epoch = done % self.batches.steps == 0
-            if done == first + 1:  # the first step compiles kernels
+            if done == first + untimed:
+                self.sums["loss"].item()
                 timing = time.monotonic()
-            elif done == first + 1 + TIMED_STEPS:
+            elif done == first + untimed + TIMED_STEPS:
                 self.sums["loss"].item()
                 on_estimate((time.monotonic() - timing) / TIMED_STEPS * (self.steps - done))
             if ends_epoch or done % check_every == 0:
@@ -71,9 +76,11 @@ class Loop:
             if ends_epoch:
                 self._end_epoch(done)
                 on_epoch(self.at.history[-1])
-            interval = EPOCH_SAVE_SECONDS if ends_epoch else SAVE_SECONDS
+            interval = between_epochs if ends_epoch else SAVE_SECONDS
             if done == self.steps or time.monotonic() - self.clock > interval:
                 self._save(done)
+                affordable = (time.monotonic() - self.clock) / SAVING_SHARE
+                between_epochs = min(max(EPOCH_SAVE_SECONDS, affordable), SAVE_SECONDS)
         self.network.load_state_dict(self.best)
         self.network.eval()
         return self.at
@@ -118,7 +125,7 @@ class Loop:
         self.at = self.at.model_copy(update={"best_epoch": epoch, "best_metric": metric})
 
     def _require_finite(self, done: int, *tensors: Tensor) -> None:
-        if not all(tensor.isfinite().all() for tensor in tensors):
+        if not all(flat.isfinite().all() for flat in _joined(tensors)):
             raise PcmError(
                 f"{self.run.path}: the loss or a weight is not finite at step {done}. The state of "
                 f"step {self.at.step} is kept. Start a run with a smaller lr (--set lr=...)."
@@ -163,3 +170,11 @@ class Loop:
             optimizer["state"].setdefault(int(index), {})[name] = value
         self.stepper.optimizer.load_state_dict(optimizer)
         log.info(f"Resuming at step {self.at.step} of {self.steps}.")
+
+
+def _joined(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """One tensor for each device and type, as every question to a GPU is a wait."""
+    alike = defaultdict(list)
+    for tensor in tensors:
+        alike[tensor.device, tensor.dtype].append(tensor.flatten())
+    return [torch.cat(group) for group in alike.values()]

@@ -105,6 +105,11 @@ class Settings(Record):
         used += [("augmentation", name) for name in self.augment.extra]
         return registry.plugins_among(used)
 
+    @property
+    def plugins_in_step(self) -> list[registry.PluginUse]:
+        """Those of the model and the loss. Augmentation is done before the step."""
+        return registry.plugins_among([*registered_in(self.model), ("loss", self.loss)])
+
 
 # Settings that take effect in some tasks only.
 _CLASSIFYING = ("classes", "few-shot")

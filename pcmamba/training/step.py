@@ -1,6 +1,8 @@
 """One optimisation step, which never waits for the device."""
 
 import math
+from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -8,13 +10,16 @@ from torch.nn.parallel import DistributedDataParallel
 
 from pcmamba import distributed
 from pcmamba.evaluation.predict import device_of
+from pcmamba.ops.backends import REQUIREMENTS, backend_for
 from pcmamba.ops.devices import has_bfloat16
+from pcmamba.ops.replay import Replayed
 from pcmamba.training.batches import Batch
 from pcmamba.training.muon import Muon
 from pcmamba.training.settings import Settings
 from pcmamba.training.tasks import Task
 
 NORM_MOMENTUM = 0.1
+SLOW_REPLAYED_STEPS = 30  # by then, each size of batch has usually been recorded
 
 
 def learning_rate(settings: Settings, step: int, steps: int) -> float:
@@ -32,6 +37,15 @@ def trains_in_bfloat16(settings: Settings, device: torch.device) -> bool:
     if settings.precision == "auto":
         return has_bfloat16(device)
     return settings.precision == "bfloat16"
+
+
+def is_replayed(settings: Settings, device: torch.device) -> bool:
+    """Whether steps are replayed as a CUDA graph. A plug-in's Python may differ at each step."""
+    if device.type != "cuda" or distributed.world_size() > 1 or settings.compile:
+        return False
+    waits_for_values = getattr(settings.model, "order", None) == "spectral"
+    is_ours = backend_for(device, tuple(REQUIREMENTS)) == "triton" and not settings.plugins_in_step
+    return is_ours and not waits_for_values
 
 
 def make_optimizer(network: nn.Module, settings: Settings) -> torch.optim.Optimizer:
@@ -64,8 +78,24 @@ class Stepper:
             self.forward = DistributedDataParallel(self.forward)
         if settings.compile:
             self.forward = torch.compile(self.forward, mode="reduce-overhead")
+        self.replayed, self.slow_steps = None, 1  # the first step compiles kernels
+        if is_replayed(settings, self.device):
+            self.replayed = Replayed(self._step_on_tensors, self.device)
+            self.slow_steps = SLOW_REPLAYED_STEPS
 
     def __call__(self, batch: Batch, lr: float) -> dict[str, Tensor]:
+        """The figures to log, which hold until the next step."""
+        if self.replayed is None:
+            return self._step(batch, lr)
+        numbers = (torch.full((), float(n), device=self.device) for n in (lr, batch.progress))
+        return self.replayed(*numbers, batch.points, batch.labels, batch.parts, batch.mixed_labels)
+
+    def _step_on_tensors(self, lr: Tensor, progress: Tensor, *batch: Any) -> dict[str, Tensor]:
+        for group in self.optimizer.param_groups:  # fused ones always are, but torch checks this
+            group["capturable"] = torch.cuda.is_current_stream_capturing()
+        return self._step(replace(Batch(*batch), progress=progress), lr)
+
+    def _step(self, batch: Batch, lr: float | Tensor) -> dict[str, Tensor]:
         # The first batch replaces the running statistics, or a short run would keep their start.
         for norm in self.norms:
             norm.momentum = NORM_MOMENTUM if self.optimizer.state else 1.0

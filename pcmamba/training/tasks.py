@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from pcmamba import __version__, distributed
 from pcmamba.evaluation.calibration import fit_calibration
 from pcmamba.evaluation.held_out import Splits
-from pcmamba.evaluation.predict import PASSES_AT_ONCE, Predictor, inference
+from pcmamba.evaluation.predict import Predictor, inference
 from pcmamba.evaluation.scorer import Scorer
 from pcmamba.evaluation.subset import Arrays, Subset, over_batches
 from pcmamba.isolation import seed_torch
@@ -69,7 +69,7 @@ class Task:
         """Once the network holds the best epoch's weights: the card of the final model file."""
         return self.card
 
-    def _named_loss(self, logits: Tensor, targets: Tensor, progress: float) -> Tensor:
+    def _named_loss(self, logits: Tensor, targets: Tensor, progress: float | Tensor) -> Tensor:
         """With the backbone's own penalty, if it has one."""
         loss = losses.named_loss(self.settings.loss, logits, targets, self.settings.smoothing)
         backbone = self.network.backbone
@@ -203,7 +203,7 @@ class ReconstructionTask(Task):
             with inference(self.network):
                 return (np.full(len(batch), self._losses(self.network, points)["loss"].item()),)
 
-        (each,) = over_batches(loss, subset, PASSES_AT_ONCE, "Validating")
+        (each,) = over_batches(loss, subset, self.scorer.batch_size, "Validating")
         return {"loss": float(each.mean())}
 
     def validation_metric(self, scores: dict[str, float]) -> float:

@@ -36,9 +36,9 @@ def test_masked_patches_leak_nothing_to_the_encoder(network):
         features, offsets = tokens.features.clone(), tokens.offsets.clone()
         features[0, changed], offsets[0, changed] = 100.0, 100.0
         spoilt = replace(tokens, features=features, offsets=offsets)
-        return network.branch(spoilt, 1, slots[:, :38], slots[:, 38:]).predicted
+        return network.branch(spoilt, torch.tensor([1]), slots[:, :38], slots[:, 38:]).predicted
 
-    branch = network.branch(tokens, 1, slots[:, :38], slots[:, 38:])
+    branch = network.branch(tokens, torch.tensor([1]), slots[:, :38], slots[:, 38:])
     assert torch.equal(predicted(branch.masked[0]), branch.predicted)
     assert not torch.equal(predicted(branch.visible[0, :1]), branch.predicted)
 
@@ -46,5 +46,7 @@ def test_masked_patches_leak_nothing_to_the_encoder(network):
 def test_visible_patches_keep_their_order(network):
     tokens = network.backbone.tokenise(torch.randn(1, 256, 3))
     slots = torch.randperm(64)[None]
-    visible = network.branch(tokens, 0, slots[:, :38], slots[:, 38:]).visible[0].tolist()
+    visible = (
+        network.branch(tokens, torch.tensor([0]), slots[:, :38], slots[:, 38:]).visible[0].tolist()
+    )
     assert visible == [patch for patch in tokens.orders[0, 0].tolist() if patch in visible]

@@ -8,7 +8,6 @@ from scipy.spatial.transform import Rotation
 import pcmamba
 from pcmamba import ops
 from pcmamba.models.local_shape import local_shape
-from pcmamba.ops.surface import fit_planes, pair_features
 
 SIDES = torch.tensor([1.0, 0.6, 0.4])
 
@@ -38,31 +37,6 @@ def test_no_turn_changes_the_relief_features():
     relief = relief_model().backbone.relief.eval()
     for before, after in zip(relief(shape_of(cloud)), relief(shape_of(cloud @ turn))):
         assert (before - after).abs().mean() < 1e-3 * before.abs().mean()
-
-
-@pytest.mark.parametrize("k", [4, 14])
-def test_the_surface_kernels_match_their_definitions(k):
-    offsets, hint = torch.randn(2, 21, k, 3) * SIDES, F.normalize(torch.randn(2, 21, 3), dim=2)
-    places, neighbours = torch.randn(2, 21, 3), torch.randint(21, (2, 9, k))
-    planes = fit_planes(offsets, hint)
-    with ops.use_backend("reference"):
-        defined = fit_planes(offsets, hint), pair_features(places, planes, neighbours)
-    assert_near(planes, defined[0], 2e-3)
-    assert_near(pair_features(places, planes, neighbours), defined[1], 1e-5)
-
-
-@pytest.mark.parametrize("channels", [1, 21, 48])
-def test_pair_max_matches_its_definition_in_value_and_gradients(channels):
-    values = torch.randn(2, 9, channels, requires_grad=True)
-    weight = torch.randn(3, channels, requires_grad=True)
-    pairs, neighbours = torch.randn(2, 5, 4, 3), torch.randint(9, (2, 5, 4))
-    results = []
-    for backend in "numba", "reference":
-        with ops.use_backend(backend):
-            y = ops.pair_max(values, pairs, weight, neighbours)
-        results.append((y, *torch.autograd.grad(y.square().sum(), (values, weight))))
-    for ours, defined in zip(*results):
-        assert_near(ours, defined, 1e-5)
 
 
 @pytest.mark.parametrize(

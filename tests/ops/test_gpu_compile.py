@@ -14,6 +14,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+import pcmamba.ops.surface  # noqa: F401
 from pcmamba import ops
 
 
@@ -44,6 +45,9 @@ def run_every_operation(dtype):
     both_ways(ops.edge_sum(real(32, 512, 128), values, neighbours))
     both_ways(ops.neighbour_max(values, neighbours))
     both_ways(ops.neighbour_attention(edges, edges, values, neighbours))
+    both_ways(ops.pair_max(values, real(32, 512, 24, 7), parameter(7, 128), neighbours))
+    planes = ops.surface.fit_planes(real(32, 1024, 14, 3), real(32, 1024, 3))
+    ops.surface.pair_features(real(32, 1024, 3), planes, neighbours)
     for pool in False, True:
         both_ways(ops.norm_relu(edges, torch.nn.BatchNorm1d(128, device="meta"), pool))
 
@@ -70,7 +74,8 @@ def compile_launches(capability, work):
     sys.modules["pcmamba.ops.gpu"] = module_from_spec(find_spec("pcmamba.ops.gpu"))
     import_module("pcmamba.ops.gpu.tiles").launch = compile_instead
     library = torch.library.Library("pcmamba", "IMPL")
-    for file in ops.conv, ops.edges, ops.hilbert, ops.norm, ops.selective, ops.search:
+    files = ops.conv, ops.edges, ops.hilbert, ops.norm, ops.pairs, ops.search, ops.selective
+    for file in *files, ops.surface:
         for operation in vars(file).values():
             if isinstance(operation, ops.operation.Operation):
                 library.impl(operation.name, operation._forward, "Meta", allow_override=True)
@@ -103,7 +108,7 @@ def test_every_kernel_compiles_without_spills_or_atomics(capability, dtype):
     command = [sys.executable, __file__, str(capability), dtype]
     printed = subprocess.check_output(command, env=os.environ | {"TRITON_INTERPRET": "0"})
     kernels = [json.loads(line) for line in printed.splitlines()]
-    assert len({kernel["name"] for kernel in kernels}) == 17
+    assert len({kernel["name"] for kernel in kernels}) == 21
     for kernel in kernels:
         assert not kernel["spilled"] and not kernel["atomics"], kernel
         assert kernel["shared"] <= 48 * 1024, kernel

@@ -1,4 +1,4 @@
-"""Every model and task, as far as a GPU's path can be followed without one.
+"""Every model and task on a GPU, and as far as its path can be followed without one.
 
 `meta` tensors take that path and compute nothing, so they show mixed devices, waits for a value
 and unused weights. Autocast does not reach them, so types are checked on the CPU, unfused.
@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 import pcmamba
 from pcmamba.datasets.prepared import open_set
 from pcmamba.models.architectures import named_model
-from pcmamba.ops import operation
+from pcmamba.ops import operation, replay
 from pcmamba.presets import preset_names
 from pcmamba.training import batches, tasks
 from pcmamba.training.job import new_job
@@ -60,16 +60,24 @@ def sets(tmp_path_factory):
     return folder
 
 
-def train_one_step(sets, device, model, preset, settings, monkeypatch):
-    monkeypatch.setattr(batches, "FEWEST_FOREIGN", 2)
-    for module in batches, tasks:
-        monkeypatch.setattr(module, "seed_torch", lambda seed, _: torch.manual_seed(seed))
+def new_task(sets, device, model, preset, settings):
     prepared = open_set("synthetic" if preset == "statues" else "arrays", sets)
-    foreign = ["foreign=0.5"] if preset == "statues" else []
+    foreign = ["foreign=0.75"] if preset == "statues" else []
     job = new_job(
         model, preset, prepared, [*SMALL.get(model, []), "batch_size=2", *foreign], settings
     )
-    task = tasks.make_task(job, job.splits([]), torch.device(device))
+    return tasks.make_task(job, job.splits([]), torch.device(device))
+
+
+@pytest.fixture(autouse=True)
+def few_foreign_objects(monkeypatch):
+    monkeypatch.setattr(batches, "FEWEST_FOREIGN", 2)
+
+
+def train_one_step(sets, device, model, preset, settings, monkeypatch):
+    for module in batches, tasks:
+        monkeypatch.setattr(module, "seed_torch", lambda seed, _: torch.manual_seed(seed))
+    task = new_task(sets, device, model, preset, settings)
     stepper, batch = Stepper(task), task.batches()
     with OneDevice(), torch.autocast("cpu", torch.bfloat16, enabled=device == "cpu"):
         losses = task.losses(task.network, batch[0])
@@ -98,6 +106,23 @@ def test_the_unfused_layers_take_bfloat16(case, sets, monkeypatch):
     assert losses["loss"].dtype == torch.float32 and losses["loss"].isfinite()
     assert all(w.grad.dtype == w.dtype and w.grad.isfinite().all() for w in stepper.weights)
     stepper.optimizer.step()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("case", CASES, ids=name_of)
+def test_replayed_steps_give_the_bytes_of_plain_ones(case, sets, monkeypatch):
+    """A resumed run records at other steps, so this is also why it ends on the same bytes."""
+
+    def trained(rehearsals):
+        monkeypatch.setattr(replay, "REHEARSALS", rehearsals)
+        task = new_task(sets, "cuda", *case)
+        stepper, batch = Stepper(task), task.batches()
+        losses = [stepper(batch[step], 1e-3 / (1 + step))["loss"].item() for step in range(10)]
+        if "model.order=spectral" not in case[2]:
+            assert bool(stepper.replayed.recordings) == (rehearsals < 10)
+        return losses, task.network.state_dict()
+
+    torch.testing.assert_close(trained(2), trained(10), rtol=0, atol=0)
 
 
 def test_the_check_sees_mixed_devices():

@@ -4,6 +4,7 @@ from against_float64 import assert_near
 from torch import nn
 
 import pcmamba
+from pcmamba.ops.muon import muon_update, update_all_at_once
 from pcmamba.training.muon import Muon
 from pcmamba.training.settings import resolve_settings
 from pcmamba.training.step import make_optimizer
@@ -73,3 +74,17 @@ def test_only_weight_matrices_decay(model, optimizer):
         assert torch.allclose(weight, torch.tensor(0.95 if decays else 1.0)), name
     if optimizer == "muon":
         assert not any(matrix is network.output.weight for matrix in made.matrices)
+
+
+@pytest.mark.parametrize("lr", [0.05, torch.tensor(0.05)])
+def test_a_gpus_padded_update_is_the_same(lr):
+    results = []
+    for update, rate in (update_all_at_once, lr), (muon_update, 0.05):
+        torch.manual_seed(0)
+        weights = [torch.randn(shape) for shape in ((16, 35), (70, 20), (130, 140), (16, 35))]
+        momenta = [torch.randn_like(weight) for weight in weights]
+        for weight in weights:
+            weight.grad = torch.randn_like(weight)
+        update(weights, momenta, rate, 0.3, torch.float32)
+        results.append((weights, momenta))
+    torch.testing.assert_close(*results)

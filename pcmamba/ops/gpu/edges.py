@@ -13,7 +13,7 @@ from pcmamba.ops.gpu.tiles import LOG2_E, as_rows, launch, load, own_tile, tilin
 
 
 def edge_sum(own: Tensor, other: Tensor, neighbours: Tensor, edges: Tensor) -> None:
-    _over_queries(_sum, other, neighbours, *as_rows(own), edges)
+    over_queries(_sum, other, neighbours, *as_rows(own), edges)
 
 
 def edge_sum_backward(grad: Tensor, *given: Tensor) -> None:
@@ -23,7 +23,7 @@ def edge_sum_backward(grad: Tensor, *given: Tensor) -> None:
 
 
 def neighbour_max(values: Tensor, neighbours: Tensor, best: Tensor, winners: Tensor) -> None:
-    _over_queries(_max, values, neighbours, best, winners)
+    over_queries(_max, values, neighbours, best, winners)
 
 
 def neighbour_max_backward(grad: Tensor, _: Tensor, *given: Tensor) -> None:
@@ -34,19 +34,17 @@ def neighbour_max_backward(grad: Tensor, _: Tensor, *given: Tensor) -> None:
 def neighbour_attention(*given: Tensor) -> None:
     logits, encoding, values, neighbours, mixed = given
     edges = *as_rows(logits), *as_rows(encoding)
-    _over_queries(_attend, values, neighbours, *edges, mixed, None, None)
+    over_queries(_attend, values, neighbours, *edges, mixed, None, None)
 
 
 def neighbour_attention_backward(grad: Tensor, *given: Tensor) -> None:
     logits, encoding, values, neighbours, grad_logits, grad_encoding, grad_values = given
     edges = *as_rows(logits), *as_rows(encoding)
-    _over_queries(
-        _attend, values, neighbours, *edges, grad.contiguous(), grad_logits, grad_encoding
-    )
+    over_queries(_attend, values, neighbours, *edges, grad.contiguous(), grad_logits, grad_encoding)
     sum_incoming(grad_encoding, neighbours, grad_values)
 
 
-def _over_queries(kernel: object, values: Tensor, neighbours: Tensor, *arguments: object) -> None:
+def over_queries(kernel: object, values: Tensor, neighbours: Tensor, *arguments: object) -> None:
     (batch, queries, k), (_, n, channels) = neighbours.shape, values.shape
     programs, tile = tiling(batch * queries, channels)
     graph = *as_rows(values), neighbours.contiguous(), batch * queries, queries, n, k, channels
@@ -54,7 +52,7 @@ def _over_queries(kernel: object, values: Tensor, neighbours: Tensor, *arguments
 
 
 @triton.jit
-def _neighbour(
+def neighbour(
     cloud: tensor, stride: tensor, n: tensor, edge: tensor, is_row: tensor, is_channel: tensor
 ) -> tensor:
     to = tl.load(edge, is_row, 0).to(tl.int64)
@@ -72,7 +70,7 @@ def _sum(
     inside, cloud = (row < rows) & (c < channels), values + row // queries * n * stride + c
     centre = load(own + row * own_stride + c, inside)
     for j in range(k):
-        other = _neighbour(cloud, stride, n, neighbours + row * k + j, row < rows, c < channels)
+        other = neighbour(cloud, stride, n, neighbours + row * k + j, row < rows, c < channels)
         tl.store(edges + (row * k + j) * channels + c, centre + other, inside)
 
 
@@ -87,7 +85,7 @@ def _max(
     record = tl.full((ROWS, CHANNELS), float("-inf"), tl.float32)
     winner = tl.full((ROWS, CHANNELS), 0, tl.int32)
     for j in range(k):
-        value = _neighbour(cloud, stride, n, neighbours + row * k + j, row < rows, c < channels)
+        value = neighbour(cloud, stride, n, neighbours + row * k + j, row < rows, c < channels)
         wins = (value > record) | (value != value)
         record, winner = tl.where(wins, value, record), tl.where(wins, j, winner)
     tl.store(best + row * channels + c, record, inside)
@@ -112,7 +110,7 @@ def _attend(
         edge = row * k + j
         logit = load(logits + edge * logits_stride + c, inside)
         value = load(encoding + edge * encoding_stride + c, inside)
-        value += _neighbour(cloud, stride, n, neighbours + edge, row < rows, c < channels)
+        value += neighbour(cloud, stride, n, neighbours + edge, row < rows, c < channels)
         rises, ratio = logit > top, tl.exp2(tl.abs(logit - top) * -LOG2_E)
         kept, weight = tl.where(rises, ratio, 1.0), tl.where(rises, 1.0, ratio)
         top = tl.maximum(top, logit)
@@ -127,7 +125,7 @@ def _attend(
             edge = row * k + j
             logit = load(logits + edge * logits_stride + c, inside)
             value = load(encoding + edge * encoding_stride + c, inside)
-            value += _neighbour(cloud, stride, n, neighbours + edge, row < rows, c < channels)
+            value += neighbour(cloud, stride, n, neighbours + edge, row < rows, c < channels)
             share = tl.exp2((logit - top) * LOG2_E) * scale
             tl.store(grad_logits + edge * channels + c, share * (value - mixed), inside)
             tl.store(grad_encoding + edge * channels + c, share, inside)
