@@ -26,6 +26,8 @@ def edge_conv(
     """max_j relu(norm(weight [relu(norm(own_i + other_j)) ; -offset_ij])), with the two `norms`."""
     if not _takes(own, offsets, norms, weight):
         edges = norm_relu(edge_sum(own, other, neighbours), norms[0])
+        if edges.is_cuda:  # tensor cores read eight channels at a time
+            offsets, weight = F.pad(offsets.to(edges.dtype), (0, 5)), F.pad(weight, (0, 5))
         edges = torch.cat((edges, -offsets.to(edges.dtype)), 3)
         return norm_relu(F.linear(edges, weight), norms[1], pool=True)
     _require_edges(own, other, neighbours, offsets, norms[0].num_features)

@@ -63,7 +63,7 @@ def update_all_at_once(
     updates = [
         part.view(shape) for part, shape in zip((padded[back] * factors).split(sizes), shapes)
     ]
-    plain = {"momentum": 0.0, "dampening": 0.0, "nesterov": False, "maximize": False}
+    plain: Any = {"momentum": 0.0, "dampening": 0.0, "nesterov": False, "maximize": False}
     sgd(weights, updates, [None] * len(weights), fused=True, lr=lr, weight_decay=decay, **plain)
 
 
