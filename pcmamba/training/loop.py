@@ -36,7 +36,9 @@ class Position(Record):
 
 
 class Loop:
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, first: dict[str, Tensor] | None = None) -> None:
+        """`first` are weights that the caller needs at the end, after any stop."""
+        self.first = first or {}
         self.task, self.network = task, task.network
         self.card = task.card.model_copy(update={"finished": False})
         self.stepper = Stepper(task)
@@ -51,24 +53,24 @@ class Loop:
         self.run = run
         if run.state_file.is_file():
             self._restore()
-        first, settings = self.at.step, self.task.settings
+        begun, settings = self.at.step, self.task.settings
         check_every = 1 if self.stepper.device.type == "cpu" else GPU_CHECK_STEPS
         untimed = self.stepper.slow_steps
         self.clock = timing = time.monotonic()
-        self._save(first)
+        self._save(begun)
         between_epochs: float = EPOCH_SAVE_SECONDS
         self.network.train()
-        for step in track(range(first, self.steps), "Training", self.steps - first):
+        for step in track(range(begun, self.steps), "Training", self.steps - begun):
             losses = self.stepper(self.batches[step], learning_rate(settings, step, self.steps))
             # An epoch that release 0.1 began has fewer sums, and must not get partial ones.
             summed = [name for name in losses if name in self.sums or not self.sums]
             self.sums = {name: self.sums.get(name, 0) + losses[name] for name in summed}
             done = step + 1
             ends_epoch = done % self.batches.steps == 0
-            if done == first + untimed:
+            if done == begun + untimed:
                 self.sums["loss"].item()
                 timing = time.monotonic()
-            elif done == first + untimed + TIMED_STEPS:
+            elif done == begun + untimed + TIMED_STEPS:
                 self.sums["loss"].item()
                 on_estimate((time.monotonic() - timing) / TIMED_STEPS * (self.steps - done))
             if ends_epoch or done % check_every == 0:
@@ -145,6 +147,7 @@ class Loop:
         if not distributed.is_writer():
             return
         parts = {"weights": weights, "kept": self.best, "moments": moments, "sums": self.sums}
+        parts["first"] = self.first
         tensors = {f"{part}/{name}": t for part, held in parts.items() for name, t in held.items()}
         write_tensors(self.run.state_file, tensors, self.at)  # first: the rest follows from it
         if self.best:
@@ -160,8 +163,10 @@ class Loop:
             return {name.partition("/")[2]: t.to(self.stepper.device) for name, t in found.items()}
 
         weights, self.best, self.sums = part("weights"), part("kept"), part("sums")
+        self.first = part("first")
         expected = layouts(self.network.state_dict())
-        if any(layouts(each) != expected for each in (weights, self.best or weights)):
+        held = weights, self.best or weights, self.first or weights
+        if any(layouts(each) != expected for each in held):
             raise PcmError(f"{self.run.state_file}: damaged, or from another run. Start a new one.")
         self.network.load_state_dict(weights)
         optimizer = self.stepper.optimizer.state_dict()

@@ -20,7 +20,7 @@ PIECES = 40  # of each class
 def fit_new_outputs(task: Task) -> None:
     """Before training. From random weights, a few steps would not teach a new class."""
     start = task.settings.start
-    if not _is_collection(task) or start == "scratch" or is_published_checkpoint(Path(start)):
+    if not is_collection(task) or start == "scratch" or is_published_checkpoint(Path(start)):
         return
     old, classes = load_model(start), task.card.classes
     if not isinstance(old.network, PointClassifier) or set(classes) <= set(old.card.classes):
@@ -42,7 +42,7 @@ def fit_new_outputs(task: Task) -> None:
 
 def report_unpredicted(task: Task) -> None:
     """After training: name the classes that the model gives to none of these training pieces."""
-    if not _is_collection(task):
+    if not is_collection(task):
         return
     predicted = set(task.scorer.classes(_some_of_each(task.splits.train), "Checking").labels)
     if never := [name for label, name in enumerate(task.card.classes) if label not in predicted]:
@@ -52,7 +52,7 @@ def report_unpredicted(task: Task) -> None:
         )
 
 
-def _is_collection(task: Task) -> bool:
+def is_collection(task: Task) -> bool:
     return task.outputs == "classes" and task.splits.train.prepared.index.kind in COLLECTIONS
 
 

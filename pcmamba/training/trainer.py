@@ -19,6 +19,7 @@ from pcmamba.ops.backends import REQUIREMENTS, backend_for
 from pcmamba.ops.process import training_process
 from pcmamba.progress import duration, log, quietly, track
 from pcmamba.runs import Environment, Run, RunRecord, RunResult, SeenRecord, claim_run, code_digest
+from pcmamba.training.blending import blend, first_weights
 from pcmamba.training.board import epoch_logger
 from pcmamba.training.job import Job
 from pcmamba.training.loop import Loop, Position
@@ -86,7 +87,7 @@ def _train_once(
     origin = load_start(task.network, task.card, job.settings.start) if fresh else ""
     if fresh:
         fit_new_outputs(task)
-    loop = Loop(task)
+    loop = Loop(task, first_weights(task) if fresh else {})
     with claim_run(_record(job, splits.digest, device), out, resume) as run:
         if (result := run.result) is None:
             if fresh:
@@ -94,6 +95,7 @@ def _train_once(
             _introduce(job, task, run, origin)
             with epoch_logger(run, job.tensorboard) as on_epoch:
                 end = loop.train(run, lambda seconds: _estimate(job, seconds), on_epoch)
+            blended = blend(task, loop.first)
             card = task.finish(run)
             report_unpredicted(task)
             if distributed.is_writer():
@@ -101,7 +103,7 @@ def _train_once(
             result = RunResult(
                 epochs=len(end.history),
                 seconds=end.seconds,
-                metrics=_metrics(end),
+                metrics=_metrics(end) | blended,
                 calibration=card.calibration,
             )
             run.write(result)
