@@ -4,15 +4,12 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 import torch
 import torch.distributed as dist
 
 from pcmamba import progress
 from pcmamba.ops.devices import choose_device
-
-T = TypeVar("T")
 
 
 def rank() -> int:
@@ -52,7 +49,7 @@ def joined(device_name: str | None, rendezvous: str = "env://") -> Iterator[torc
         dist.destroy_process_group()
 
 
-def all_gather(value: T) -> list[T]:
+def all_gather[T](value: T) -> list[T]:
     """Each process's value, in rank order."""
     values = [value] * world_size()
     if world_size() > 1:

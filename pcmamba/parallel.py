@@ -13,13 +13,10 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import contextmanager
 from functools import partial
-from itertools import islice
-from typing import Any, TypeVar
+from itertools import batched
+from typing import Any
 
 from pcmamba.errors import PcmError
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 TRIAL_SECONDS = 0.25  # of work in this process, to learn what an item costs
 WORKER_SECONDS = 2.5  # less work than this does not repay starting a worker
@@ -34,7 +31,7 @@ WORKER_ENVIRONMENT = {
 }
 
 
-def ordered_map(
+def ordered_map[T, R](
     function: Callable[[T], R],
     items: Iterable[T],
     total: int,
@@ -49,7 +46,7 @@ def ordered_map(
     return ordered_map_of_batches(partial(_map_batch, function), items, total, if_killed)
 
 
-def ordered_map_of_batches(
+def ordered_map_of_batches[T, R](
     function: Callable[[list[T]], list[R]],
     items: Iterable[T],
     total: int,
@@ -76,7 +73,7 @@ def ordered_map_of_batches(
         yield from _surviving(in_calls, remaining, workers, calls * at_once, if_killed)
 
 
-def _trial(
+def _trial[T, R](
     function: Callable[[list[T]], list[R]], items: Iterator[T], total: int
 ) -> Generator[R, None, tuple[int, float]]:
     """Work until workers are seen to pay. Returns how many items are left, and what one takes."""
@@ -93,8 +90,8 @@ def _trial(
     return 0, 0.0
 
 
-def _batches(items: Iterator[T], size: int) -> Iterator[list[T]]:
-    return iter(lambda: list(islice(items, size)), [])
+def _batches[T](items: Iterator[T], size: int) -> Iterator[list[T]]:
+    return map(list, batched(items, size))
 
 
 def usable_cores() -> int:
@@ -104,7 +101,7 @@ def usable_cores() -> int:
     return cpu_count()
 
 
-def _surviving(
+def _surviving[T, R](
     function: Callable[[list[T]], list[R]],
     items: Iterator[T],
     workers: int,
@@ -124,7 +121,7 @@ def _surviving(
             yield if_killed(*culprit)
 
 
-def _pooled(
+def _pooled[T, R](
     function: Callable[[list[T]], list[R]], batches: Iterator[list[T]], workers: int, ahead: int
 ) -> Generator[R, None, list[T]]:
     """Yields results until a worker dies, and returns the items that were then unfinished."""
@@ -163,11 +160,13 @@ def _pooled(
     return [item for batch in taken for item in batch]
 
 
-def _map_batch(function: Callable[[T], R], batch: list[T]) -> list[R]:
+def _map_batch[T, R](function: Callable[[T], R], batch: list[T]) -> list[R]:
     return [function(item) for item in batch]
 
 
-def _in_calls(function: Callable[[list[T]], list[R]], at_once: int, batch: list[T]) -> list[R]:
+def _in_calls[T, R](
+    function: Callable[[list[T]], list[R]], at_once: int, batch: list[T]
+) -> list[R]:
     return [result for some in _batches(iter(batch), at_once) for result in function(some)]
 
 

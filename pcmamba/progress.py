@@ -5,9 +5,8 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
 Display = Callable[[Iterable[Any], str, int], Iterable[Any]]
 
 log = logging.getLogger("pcmamba")
@@ -20,7 +19,7 @@ def show_with(display: Display | None) -> None:
     _display = display
 
 
-def track(items: Iterable[T], description: str, total: int) -> Iterable[T]:
+def track[T](items: Iterable[T], description: str, total: int) -> Iterable[T]:
     """Yield `items`, with progress and the time left where a display is set."""
     return _display(items, description, total) if _display else items
 

@@ -14,13 +14,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, get_args
 
 from pcmamba.errors import PcmError, UsageError, unknown
 from pcmamba.records import Record
 
 Kind = Literal["model", "order", "loss", "augmentation"]
-F = TypeVar("F", bound=Callable[..., Any])
 _PACKAGE = Path(__file__).resolve().parent
 
 
@@ -50,7 +49,7 @@ _entries: dict[tuple[str, str], Entry] = {}
 _loaded: list[Path] = []
 
 
-def register(kind: Kind, name: str) -> Callable[[F], F]:
+def register[F: Callable[..., Any]](kind: Kind, name: str) -> Callable[[F], F]:
     """A decorator that makes a function known by `name`. docs/plugins.md gives the signatures."""
     if kind not in get_args(Kind):
         raise unknown("kind", kind, get_args(Kind))

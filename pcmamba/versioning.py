@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -19,7 +19,6 @@ from pcmamba.errors import PcmError
 from pcmamba.records import Record, first_fault
 
 FORMAT_VERSION = 2
-R = TypeVar("R", bound=Record)
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,9 @@ def dump_record(record: Record) -> str:
     return json.dumps(stamp | record.model_dump(mode="json"), indent=1)
 
 
-def parse_record(kind: type[R], text: str | bytes, source: Path, part: str | None = None) -> R:
+def parse_record[R: Record](
+    kind: type[R], text: str | bytes, source: Path, part: str | None = None
+) -> R:
     """Read back what `dump_record` wrote, or the `part` under one key. `source` is the file."""
     try:
         document = json.loads(text)
@@ -72,7 +73,7 @@ def parse_record(kind: type[R], text: str | bytes, source: Path, part: str | Non
         raise PcmError(f"{source}: damaged, or not written by pcmamba.") from None
 
 
-def read_record(kind: type[R], file: Path, part: str | None = None) -> R:
+def read_record[R: Record](kind: type[R], file: Path, part: str | None = None) -> R:
     return parse_record(kind, file.read_bytes(), file, part)
 
 

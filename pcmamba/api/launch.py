@@ -14,7 +14,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -24,12 +24,11 @@ from pcmamba.ops.devices import choose_device
 from pcmamba.progress import log
 from pcmamba.registry import packed_plugins, unpack_plugins
 
-T = TypeVar("T")
 POLL_SECONDS = 0.05
 GRACE_SECONDS = 2  # for the other processes to stop by themselves
 
 
-def on_devices(devices: int, work: Callable[..., T], **arguments: Any) -> T:
+def on_devices[T](devices: int, work: Callable[..., T], **arguments: Any) -> T:
     """`work(**arguments)`, shared among `devices` processes. One argument is `device`."""
     if devices < 1:
         raise UsageError(f"--devices must be at least 1, not {devices}.")

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from functools import cached_property, lru_cache, partial
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -223,8 +223,8 @@ class Classifier:
         self, files: Generator[SampledFile, None, None], at_once: int, cache: AnswerCache | None
     ) -> Generator[list[Result], None, None]:
         with closing(files):
-            while batch := list(islice(files, at_once)):
-                yield from self._finish(batch, cache)
+            for batch in batched(files, at_once):
+                yield from self._finish(list(batch), cache)
 
     def _finish(self, files: list[SampledFile], cache: AnswerCache | None) -> list[list[Result]]:
         finished = list(finish_files(files, self._predict, self.card))

@@ -3,23 +3,21 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
 
-R = TypeVar("R")
 REHEARSALS = 2  # plain calls before the recording: they compile kernels and make lasting state
 
 
 @dataclass(frozen=True)
-class _Recording(Generic[R]):
+class _Recording[R]:
     graph: "torch.cuda.CUDAGraph"
     inputs: list[Tensor | None]
     result: R
 
 
-class Replayed(Generic[R]):
+class Replayed[R]:
     """`work`, recorded once for each set of shapes. A call overwrites the last one's result.
 
     Its Python does not run again. So all that varies must be in tensors on the card, random

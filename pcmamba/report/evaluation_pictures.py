@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -17,7 +17,6 @@ from pcmamba.report.plots import draw_cloud, panels, save_figure
 from pcmamba.report.render import colours_of
 from pcmamba.scans.write import write_ply
 
-T = TypeVar("T")
 COLUMNS = 6
 MOST_DOTS = 2048
 RIGHT_SHOWN, WRONG_SHOWN, SEGMENTED_SHOWN = 18, 6, 18
@@ -85,7 +84,7 @@ def draw_parts(result: PartEvaluation, points: np.ndarray, folder: Path) -> list
     return [save_figure(figure, folder / "parts.png"), shapes]
 
 
-def _in_turn(members: Iterable[tuple[str, T]]) -> list[T]:
+def _in_turn[T](members: Iterable[tuple[str, T]]) -> list[T]:
     """The first of each class, then the second of each, and so on."""
     classes: defaultdict[str, list[T]] = defaultdict(list)
     for name, member in members:

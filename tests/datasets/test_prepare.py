@@ -109,9 +109,7 @@ def test_an_archive_cannot_write_outside_its_folder(pcm, scans):
     assert left_in_data() == []
 
 
-def test_a_tar_needs_no_filters_and_its_links_stay_inside(pcm, scans, monkeypatch):
-    for name in "FilterError", "data_filter":  # which came with Python 3.11.4
-        monkeypatch.delattr(tarfile, name, raising=False)
+def test_a_tar_keeps_its_links_inside(pcm, scans):
     for name, target in ("inside", "a.xyz"), ("outside", str(scans / "arm/a.xyz")):
         link = tarfile.TarInfo("scans/arm/link.xyz")
         link.type, link.linkname = tarfile.SYMTYPE, target

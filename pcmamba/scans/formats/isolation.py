@@ -14,12 +14,10 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import IO, Any, TypeVar, cast
+from typing import IO, Any, cast
 
 from pcmamba.errors import PcmError
 from pcmamba.scans.formats.checks import first_line
-
-R = TypeVar("R")
 
 # What a decoder may use: a fixed part, and a part for each byte that it is given.
 SECONDS, SECONDS_PER_BYTE = 30.0, 5e-6
@@ -33,7 +31,7 @@ class DecoderError(Exception):
     """`read_scan` words this as it does any library's error."""
 
 
-def isolated(function: Callable[..., R], *arguments: Any, size: int) -> R:
+def isolated[R](function: Callable[..., R], *arguments: Any, size: int) -> R:
     """`function(*arguments)`, for an input of `size` bytes. All three must pickle."""
     seconds = SECONDS + SECONDS_PER_BYTE * size
     request = (function, arguments, seconds, MEMORY + MEMORY_PER_BYTE * size)
