@@ -34,7 +34,7 @@ class Work:
     backend: str | None = None
     steps: int = 8  # to a turn
 
-    def changed(self, **settings: object) -> "Work":
+    def changed(self, **settings: object) -> Work:
         return replace(self, settings=self.settings | settings)
 
 

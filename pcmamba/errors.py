@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from pathlib import Path
 
 
 class PcmError(Exception):
@@ -24,6 +25,17 @@ def unknown(what: str, name: str, choices: Iterable[str]) -> UsageError:
     nearest = get_close_matches(str(name), choices, n=1)
     hint = f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(choices)}."
     return UsageError(f"Unknown {what} '{name}'. {hint}")
+
+
+def no_such(what: str, path: Path) -> str:
+    """Why `path` was not found. pathlib says that what it may not look at does not exist."""
+    try:
+        path.stat()
+    except PermissionError:
+        return "no permission to open a folder above it"
+    except OSError, ValueError:
+        pass
+    return f"no such {what}"
 
 
 @contextmanager

@@ -115,7 +115,7 @@ def _run(file: Path) -> RunSummary:
 def _evaluated(file: Path) -> dict[str, float]:
     try:
         document = flattened(json.loads(file.read_bytes()))
-    except (ValueError, AttributeError):
+    except ValueError, AttributeError:
         raise PcmError(f"{file}: damaged. Run `pcm eval` again.") from None
     return {
         f"{file.parent.name.removeprefix('eval-')} {key}": value

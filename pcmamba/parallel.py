@@ -36,7 +36,7 @@ def ordered_map[T, R](
     items: Iterable[T],
     total: int,
     if_killed: Callable[[T], R] | None = None,
-) -> Generator[R, None, None]:
+) -> Generator[R]:
     """Yield `function(item)` for each of about `total` items, in order.
 
     Short jobs run in this process and long ones move to a worker per core, so the function, the
@@ -53,7 +53,7 @@ def ordered_map_of_batches[T, R](
     if_killed: Callable[[T], R] | None = None,
     at_once: int = 1,
     least_seconds: float = 0.0,
-) -> Generator[R, None, None]:
+) -> Generator[R]:
     """The same for a function of up to `at_once` items, which gives a result for each.
 
     Where an item is known to take `least_seconds`, a long job needs no trial in this process.

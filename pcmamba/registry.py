@@ -9,6 +9,7 @@ import pickle
 import shlex
 import sys
 import traceback
+from annotationlib import Format
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal, get_args
 
-from pcmamba.errors import PcmError, UsageError, unknown
+from pcmamba.errors import PcmError, UsageError, no_such, unknown
 from pcmamba.records import Record
 
 Kind = Literal["model", "order", "loss", "augmentation"]
@@ -72,7 +73,7 @@ def register[F: Callable[..., Any]](kind: Kind, name: str) -> Callable[[F], F]:
 def _parameters(kind: Kind, function: Callable[..., Any]) -> frozenset[str]:
     if kind != "model":  # which is offered nothing
         with suppress(ValueError):  # a compiled function has no signature
-            return frozenset(inspect.signature(function).parameters)
+            return frozenset(signature_of(function).parameters)
     return frozenset()
 
 
@@ -130,7 +131,7 @@ def load_plugin(path: str | Path) -> None:
     """Run a Python file, which may import its neighbours."""
     file = Path(path).expanduser().resolve()
     if not file.is_file():
-        raise UsageError(f"--plugin {path}: no such file.")
+        raise UsageError(f"--plugin {path}: {no_such('file', file)}.")
     module = ModuleType(f"pcmamba_plugin_{file.stem}")
     module.__file__ = str(file)
     sys.modules[module.__name__] = module
@@ -191,3 +192,8 @@ def _own_source(module: ModuleType | None, folder: Path) -> Path | None:
         file.parts[len(folder.parts) :]
     )
     return file if file.is_file() and file.is_relative_to(folder) and not installed else None
+
+
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """A user's annotations may name what is imported for type checkers alone."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF)

@@ -25,7 +25,7 @@ from pcmamba.records import Record
 from pcmamba.registry import PluginUse
 from pcmamba.scans.handling import InputHandling
 from pcmamba.storage import write_lock, write_text
-from pcmamba.versioning import R, dump_record, read_record
+from pcmamba.versioning import dump_record, read_record
 
 RUNS = Path("runs")
 # Packages that can change neither weights nor scores, and stay out of the code's digest.
@@ -81,7 +81,11 @@ class RunResult(Record):
         return {size: each for size, each in self.metrics.items() if isinstance(each, dict)}
 
 
-_FILES = {RunRecord: "run.json", SeenRecord: "seen.json", RunResult: "result.json"}
+_FILES: dict[type[Record], str] = {
+    RunRecord: "run.json",
+    SeenRecord: "seen.json",
+    RunResult: "result.json",
+}
 
 
 class Run:
@@ -106,10 +110,10 @@ class Run:
     def result(self) -> RunResult | None:
         return self._read(RunResult)
 
-    def settings(self, kind: type[R]) -> R:
+    def settings[R: Record](self, kind: type[R]) -> R:
         return read_record(kind, self.path / _FILES[RunRecord], "settings")
 
-    def _read(self, kind: type[R]) -> R | None:
+    def _read[R: Record](self, kind: type[R]) -> R | None:
         file = self.path / _FILES[kind]
         return read_record(kind, file) if file.is_file() else None
 
@@ -126,7 +130,7 @@ class Run:
         rows = csv.DictReader(file.read_text("utf-8-sig", "replace").splitlines())
         try:
             return [{name: float(cell) for name, cell in row.items() if cell} for row in rows]
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             raise PcmError(f"{file}: damaged (it holds more than numbers).") from None
 
     def write_history(self, history: list[dict[str, float]]) -> None:

@@ -27,7 +27,7 @@ def _naming(path: Path) -> Iterator[None]:
 
 def _target(path: Path) -> Path:
     """Where a link leads. It is the target that we replace, so that the link stays."""
-    return Path(os.path.realpath(path)) if os.path.islink(path) else path  # noqa: PTH114
+    return Path(os.path.realpath(path)) if path.is_symlink() else path
 
 
 def is_stream(path: Path) -> bool:

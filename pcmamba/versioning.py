@@ -69,7 +69,7 @@ def parse_record[R: Record](
         return kind.model_validate(document[part] if part else document, context=context)
     except ValidationError as error:
         raise _refusal(error, source, str(release)) from None
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+    except ValueError, KeyError, TypeError, AttributeError, RecursionError:
         raise PcmError(f"{source}: damaged, or not written by pcmamba.") from None
 
 

@@ -2,6 +2,7 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -55,3 +56,18 @@ def test_help_shows_flags_as_flags_and_only_choices_that_work(pcm):
     assert re.search(r"--resume +Continue", pretrain) and "<bool>" not in pcm("--help").out
     assert "point-mae" in pretrain and "pointnet" not in pretrain
     assert "shapenetpart," in finetune and "shapenet," not in finetune
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["classify locked/a.ply", "prepare folder locked/a", "review locked/a", "eval locked/a"],
+)
+def test_what_lies_in_a_locked_folder_is_not_called_missing(pcm, monkeypatch, command):
+    def stat(path, *arguments, real=os.stat, **options):
+        if Path(str(path)).parent.name == "locked":
+            raise PermissionError(13, "Permission denied", str(path))
+        return real(path, *arguments, **options)
+
+    monkeypatch.setattr(os, "stat", stat)
+    outcome = pcm(*command.split())
+    assert outcome.status == 1 and "permission" in (outcome.out + outcome.err).lower()

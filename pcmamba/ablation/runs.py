@@ -43,7 +43,7 @@ class PlannedRun:
     label: str  # after the first variant that needs it
     job: Job
     folder: Run
-    after: "PlannedRun | None"  # the pre-training that it starts from
+    after: PlannedRun | None  # the pre-training that it starts from
 
     @property
     def finished(self) -> bool:

@@ -49,7 +49,7 @@ class Study(Record, coerce_numbers_to_str=True):
         asked = self.pretrain if variant.pretrain is None else variant.pretrain
         return asked if isinstance(asked, dict) else {} if asked else None
 
-    def with_model(self, model: str | None) -> "Study":
+    def with_model(self, model: str | None) -> Study:
         """In a study of named models, a user's own gets a row beside the baselines."""
         of_models = self.fits and all(variant.model for variant in self.variants.values())
         if not (model and of_models) or model in preset_names("models"):

@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Self
 
 from pcmamba.datasets.sources.headings import Chosen
-from pcmamba.errors import PcmError
+from pcmamba.errors import PcmError, no_such
 from pcmamba.inference.classifier import load
 from pcmamba.progress import log
 from pcmamba.review.server import Server
 from pcmamba.review.session import Session
-from pcmamba.scans.folders import is_folder
 
 LABELS = "labels.csv"
 
@@ -59,8 +58,8 @@ class Review:
         device: str | None = None,
     ) -> None:
         folder = Path(folder).expanduser()
-        if not is_folder(folder):
-            raise PcmError(f"{folder}: no such folder.")
+        if not folder.is_dir():
+            raise PcmError(f"{folder}: {no_such('folder', folder)}.")
         path = Path(labels).expanduser() if labels else folder / LABELS
         self.session = Session(folder, load(model, device), path, columns or {}, encoding)
         self.server = Server(self.session, port)

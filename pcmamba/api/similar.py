@@ -13,7 +13,6 @@ from pcmamba.inference.files import Paths
 from pcmamba.inference.result import Result
 from pcmamba.inference.similar import most_similar, same_pieces
 from pcmamba.progress import log
-from pcmamba.scans.folders import is_folder
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ def similar(
     """`pcm similar`: the pieces in `folder` that are most like the largest piece in `file`."""
     if count < 1:
         raise UsageError(f"--count {count}: must be 1 or more.")
-    if is_folder(Path(file).expanduser()):
+    if Path(file).expanduser().is_dir():
         raise UsageError(f"{file}: a folder. Name one scan, and then the folder to search.")
     classifier = load(model, device)
     query, *_ = classifier.classify_files(file, cache=classifier.open_cache())

@@ -128,7 +128,7 @@ def command(
         raise Exit(1)
 
 
-def _show_faults(made: "Preparation") -> None:
+def _show_faults(made: Preparation) -> None:
     copies = sorted(made.duplicates, key=lambda each: len(each.labels), reverse=True)
     for each in copies[:COPIES_SHOWN]:
         conflict = ""
@@ -141,7 +141,7 @@ def _show_faults(made: "Preparation") -> None:
         console.notice(f"Skipped {skipped.file}: {skipped.error}")
 
 
-def _next_command(made: "Preparation", variant: str | None, data_dir: Path | None) -> list[str]:
+def _next_command(made: Preparation, variant: str | None, data_dir: Path | None) -> list[str]:
     if made.kind == "shapenet55" or not made.classes:
         words, preset, usual_set = ["pretrain", "manbo-small"], "shapenet", "shapenet55"
     else:

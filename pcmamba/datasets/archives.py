@@ -11,7 +11,7 @@ from typing import IO
 from pcmamba.errors import PcmError
 from pcmamba.progress import log
 
-ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
 MOST_BYTES = 30 * 10**9  # unpacked; the largest benchmarks need about a third of this
 MOST_MEMBERS = 1_000_000
 
@@ -26,12 +26,14 @@ def is_archive(path: Path) -> bool:
 
 def unpack(archive: Path, folder: Path, encoding: str, advice: str) -> None:
     """Extract into `folder`. `encoding` is that of the names, where the archive states none."""
+    from compression.zstd import ZstdError
     from lzma import LZMAError
 
     log.info(f"Unpacking {archive}.")
     folder.mkdir()
     extract = _unzip if archive.suffix.lower() == ".zip" else _untar
-    damage = zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, LZMAError, OSError
+    undecodable = zlib.error, LZMAError, ZstdError
+    damage = zipfile.BadZipFile, tarfile.TarError, EOFError, OSError, *undecodable
     try:
         extract(archive, folder, encoding)
     except UnicodeError:

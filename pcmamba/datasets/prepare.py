@@ -15,7 +15,7 @@ from pcmamba.datasets.indexing import index_samples
 from pcmamba.datasets.kinds import KINDS, SCANOBJECTNN_VARIANTS, flag, how_to_prepare
 from pcmamba.datasets.prepared import KeptOptions, SetIndex, Split, data_folder
 from pcmamba.datasets.summary import Preparation, summarise
-from pcmamba.errors import PcmError, UsageError, unknown
+from pcmamba.errors import PcmError, UsageError, no_such, unknown
 from pcmamba.progress import log
 from pcmamba.scans.handling import MOST_POINTS, Axis
 from pcmamba.scans.sampling import MIN_POINTS
@@ -193,7 +193,7 @@ def _checked_source(kind: str, source: str | Path | None, advice: str) -> Path:
         raise UsageError(f"{kind} needs a source.\n{advice}")
     path = Path(source).expanduser()
     if not path.exists():
-        raise PcmError(f"{path}: no such file or folder.\n{advice}")
+        raise PcmError(f"{path}: {no_such('file or folder', path)}.\n{advice}")
     return path
 
 

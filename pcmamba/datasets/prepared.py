@@ -203,7 +203,7 @@ def open_set(name: str | Path, data_dir: str | Path | None = None) -> PreparedSe
         while stamp := _stamp(path):
             try:
                 prepared = _open(path)
-            except (PcmError, OSError):
+            except PcmError, OSError:
                 if _stamp(path) == stamp:
                     raise
             else:
@@ -218,7 +218,7 @@ def _stamp(path: Path) -> tuple[Path, int, int] | None:
     file = surviving_folder(path) / "set.json"
     try:
         status = file.stat()
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
     return file, status.st_ino, status.st_mtime_ns
 

@@ -45,7 +45,7 @@ class Predictions:
     calibration: Calibration | None
     places: Places | None = None  # from a model that was taught point labels
 
-    def each(self) -> list["Predictions"]:
+    def each(self) -> list[Predictions]:
         """For one cloud at a time."""
         singles = []
         for row in (slice(n, n + 1) for n in range(len(self.logits))):

@@ -26,7 +26,7 @@ class Subset:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, places: slice | np.ndarray) -> "Subset":
+    def __getitem__(self, places: slice | np.ndarray) -> Subset:
         return replace(self, rows=self.rows[places], labels=self.labels[places])
 
     @property

@@ -111,7 +111,7 @@ def stamp(file: Path) -> str | None:
     """Changes whenever the file does. None for what is not there."""
     try:
         status = file.stat()
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     marks = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
     return json.dumps([str(file.absolute()), *marks])

@@ -54,7 +54,7 @@ def load(
     *,
     up: str | None = None,
     backend: str | None = None,
-) -> "Classifier":
+) -> Classifier:
     """`model` is a run, a model file or `bundled`. `up` is the up axis of the scans to come."""
     return Classifier(model, device, up, backend)
 
@@ -174,14 +174,14 @@ class Classifier:
             done = (work(job) for job in jobs)
         return in_order(done, "Labelling", [None] * len(jobs))
 
-    def similar(self, source: Any, count: int = 3) -> "list[Match]":
+    def similar(self, source: Any, count: int = 3) -> list[Match]:
         """The run's labelled pieces that are most like `source`, which may be a `Result`."""
         pieces = self.labelled_pieces
         result = source if isinstance(source, Result) else self.classify(source)
         return [] if result.features is None else pieces.most_like(result.features, count)
 
     @cached_property
-    def labelled_pieces(self) -> "LabelledPieces":
+    def labelled_pieces(self) -> LabelledPieces:
         from pcmamba.inference.similar import LabelledPieces
 
         if self.card.task == "parts":
@@ -220,8 +220,8 @@ class Classifier:
         return self._finish([sample(job) for job in jobs], cache)
 
     def _finish_in_batches(
-        self, files: Generator[SampledFile, None, None], at_once: int, cache: AnswerCache | None
-    ) -> Generator[list[Result], None, None]:
+        self, files: Generator[SampledFile], at_once: int, cache: AnswerCache | None
+    ) -> Generator[list[Result]]:
         with closing(files):
             for batch in batched(files, at_once):
                 yield from self._finish(list(batch), cache)

@@ -32,7 +32,7 @@ from pcmamba.scans.write import write_ply
 
 Job = tuple[Path, Path | None]  # a scan, and how the names of its outputs begin
 Palette = Callable[[np.ndarray], np.ndarray]
-Rows = Generator[Result, None, None]
+Rows = Generator[Result]
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ def label_file(
 
 
 def in_order(
-    files: Generator[list[Result], None, None],
+    files: Generator[list[Result]],
     description: str,
     recalled: list[list[Result] | None],
 ) -> Rows:

@@ -11,7 +11,7 @@ from pathlib import Path
 from pcmamba.errors import PcmError
 from pcmamba.progress import log
 from pcmamba.scans.documents import is_document
-from pcmamba.scans.folders import UNREADABLE, is_folder, walk
+from pcmamba.scans.folders import UNREADABLE, walk
 from pcmamba.scans.own_files import is_results_csv
 from pcmamba.scans.read import SCAN_SUFFIXES, UNREAD_SUFFIXES, is_scan, read_scan, scan_suffix
 from pcmamba.scans.scan import Scan
@@ -46,7 +46,7 @@ def list_files(paths: Paths, outputs: Sequence[Path] = ()) -> Listing:
     own = {Path(realpath(output)) for output in outputs}
     reasons: dict[Path, str | None] = {}
     for path in named:
-        if is_folder(path):
+        if path.is_dir():
             found = _opened(path, own)
             reasons |= {file: why for file, why in found.items() if file not in reasons}
             if all(found.values()):
@@ -82,7 +82,7 @@ def _why_not(file: Path, written: set[Path]) -> str | None:
 
 
 def read_listed(file: Path, textures: bool = False) -> Scan:
-    if is_folder(file):
+    if file.is_dir():
         try:
             os.scandir(file).close()
         except OSError as error:

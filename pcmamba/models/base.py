@@ -65,10 +65,10 @@ class Architecture(AnyModel):
     head_bias: bool = False
     dropout: Rate = 0.5
 
-    def backbone(self) -> "Backbone":
+    def backbone(self) -> Backbone:
         raise NotImplementedError
 
-    def classifier(self, classes: int) -> "PointClassifier":
+    def classifier(self, classes: int) -> PointClassifier:
         return PointClassifier(self, classes)
 
     def segmenter(self, categories: int, parts: int) -> nn.Module | None:

@@ -44,7 +44,7 @@ class DelaSettings(Architecture):
             raise ValueError("give points and widths for each stage")
         return self
 
-    def backbone(self) -> "Dela":
+    def backbone(self) -> Dela:
         return Dela(self)
 
 

@@ -30,7 +30,7 @@ class DgcnnSettings(Architecture):
     head: list[Size] = Field([], max_length=8)
     part_widths: list[Size] = Field([256, 256, 128], min_length=1, max_length=8)
 
-    def backbone(self) -> "Dgcnn":
+    def backbone(self) -> Dgcnn:
         return Dgcnn(self)
 
     def segmenter(self, categories: int, parts: int) -> nn.Module:

@@ -13,7 +13,7 @@ from safetensors.torch import save
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from pcmamba.errors import PcmError, UsageError
+from pcmamba.errors import PcmError, UsageError, no_such
 from pcmamba.models.architectures import ModelSettings, registered_in
 from pcmamba.models.base import require_sound_classes
 from pcmamba.models.calibration import Calibration
@@ -129,7 +129,7 @@ def model_path(source: str | Path) -> Path:
     """The model file of a run, of `bundled`, or the file itself."""
     path = BUNDLED if source == "bundled" else Path(source).expanduser()
     if not path.exists():
-        raise PcmError(f"{path}: no such run or model file.")
+        raise PcmError(f"{path}: {no_such('run or model file', path)}.")
     if path.is_dir() and not (path / MODEL_FILE).is_file():
         raise PcmError(f"{path}: holds no {MODEL_FILE}. If its training stopped, use --resume.")
     return path / MODEL_FILE if path.is_dir() else path

@@ -77,7 +77,7 @@ class ManboSettings(Architecture):
             raise ValueError(f"order '{self.order}' needs lmga; set model.order=hilbert too")
         return self
 
-    def backbone(self) -> "Manbo":
+    def backbone(self) -> Manbo:
         return Manbo(self)
 
     def segmenter(self, categories: int, parts: int) -> nn.Module:

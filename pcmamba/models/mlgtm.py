@@ -51,7 +51,7 @@ class MlgtmSettings(Architecture):
             raise ValueError("encoding=coordinates reads no inputs")
         return self
 
-    def backbone(self) -> "Mlgtm":
+    def backbone(self) -> Mlgtm:
         return Mlgtm(self)
 
     def segmenter(self, categories: int, parts: int) -> nn.Module:

@@ -1,6 +1,5 @@
 """A user's model that is registered as a function: (classes, **settings) -> a module."""
 
-import inspect
 from typing import Any, Self
 
 from pydantic import model_validator
@@ -8,7 +7,7 @@ from torch import Tensor, nn
 
 from pcmamba.errors import PcmError, UsageError, unknown
 from pcmamba.models.base import AnyModel
-from pcmamba.registry import registered
+from pcmamba.registry import registered, signature_of
 
 
 class OwnSettings(AnyModel, extra="allow"):
@@ -16,7 +15,7 @@ class OwnSettings(AnyModel, extra="allow"):
 
     @model_validator(mode="after")
     def _fit_the_function(self) -> Self:
-        signature = inspect.signature(registered("model", self.architecture).function)
+        signature = signature_of(registered("model", self.architecture).function)
         try:
             signature.bind(2, **self.keywords)
         except TypeError as error:
@@ -29,11 +28,11 @@ class OwnSettings(AnyModel, extra="allow"):
     @property
     def keywords(self) -> dict[str, Any]:
         """A function that takes `channels` is told how many a point has."""
-        parameters = inspect.signature(registered("model", self.architecture).function).parameters
+        parameters = signature_of(registered("model", self.architecture).function).parameters
         told = {"channels": self.channels} if self.inputs and "channels" in parameters else {}
         return told | (self.model_extra or {})
 
-    def classifier(self, classes: int) -> "OwnClassifier":
+    def classifier(self, classes: int) -> OwnClassifier:
         network = registered("model", self.architecture).function(classes, **self.keywords)
         if not isinstance(network, nn.Module):
             raise PcmError(f"The model '{self.architecture}' must return a torch.nn.Module.")

@@ -35,7 +35,7 @@ class PointMaeSettings(Architecture):
             raise ValueError(f"heads ({self.heads}) must divide width ({self.width})")
         return self
 
-    def backbone(self) -> "PointMae":
+    def backbone(self) -> PointMae:
         return PointMae(self)
 
 

@@ -22,7 +22,7 @@ class PointNetSettings(Architecture):
     dropout: Rate = 0.3
     part_widths: list[Size] = Field([512, 256, 128], min_length=1, max_length=8)
 
-    def backbone(self) -> "PointNet":
+    def backbone(self) -> PointNet:
         return PointNet(self)
 
     def segmenter(self, categories: int, parts: int) -> nn.Module:

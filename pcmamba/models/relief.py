@@ -43,13 +43,13 @@ class ReliefSettings(MlgtmSettings):
         """The relief branch ends beside MLGTM's third scale, or its last if it has fewer."""
         return min(2, len(self.points) - 1)
 
-    def backbone(self) -> "ReliefMlgtm":
+    def backbone(self) -> ReliefMlgtm:
         return ReliefMlgtm(self)
 
     def segmenter(self, categories: int, parts: int) -> None:  # type: ignore[override]
         return None
 
-    def classifier(self, classes: int) -> "LabellingClassifier":
+    def classifier(self, classes: int) -> LabellingClassifier:
         return LabellingClassifier(self, classes)
 
 

@@ -12,7 +12,7 @@ REHEARSALS = 2  # plain calls before the recording: they compile kernels and mak
 
 @dataclass(frozen=True)
 class _Recording[R]:
-    graph: "torch.cuda.CUDAGraph"
+    graph: torch.cuda.CUDAGraph
     inputs: list[Tensor | None]
     result: R
 

@@ -82,7 +82,7 @@ def count_macs(
 
     try:
         return count("numba", "meta")
-    except (RuntimeError, TypeError):  # a user's code that looks at the values needs some
+    except RuntimeError, TypeError:  # a user's code that looks at the values needs some
         return count("reference", "cpu")
 
 

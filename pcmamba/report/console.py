@@ -88,7 +88,7 @@ def show_notices_and_progress() -> None:
 
 
 @cache
-def _bars() -> "Progress":
+def _bars() -> Progress:
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
     columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()

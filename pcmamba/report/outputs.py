@@ -14,7 +14,7 @@ Check = Callable[[Path], bool]
 
 def is_free(path: Path, is_ours: Check) -> bool:
     """Whether writing to `path` would lose nothing: it is new, empty, a stream or our own."""
-    if not os.path.exists(path) or is_stream(path):  # noqa: PTH110 (pathlib raises for no access)
+    if not path.exists() or is_stream(path):
         return True
     return path.is_file() and (not path.stat().st_size or is_ours(path))
 

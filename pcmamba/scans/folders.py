@@ -42,18 +42,14 @@ def walk(root: Path) -> tuple[list[Path], dict[Path, str]]:
             path = folder / name
             if name.startswith(CLUTTER):
                 passed_over[path] = HIDDEN
-            elif is_folder(path):
+            elif path.is_dir():
                 visit(path, ancestors | {real})
             else:
                 files.append(path)
 
-    if is_folder(root):
+    if root.is_dir():
         visit(root, frozenset())
     return files, passed_over
-
-
-def is_folder(path: Path) -> bool:
-    return os.path.isdir(path)  # noqa: PTH112 (`Path.is_dir` raises where access is denied)
 
 
 def _natural_key(name: str) -> tuple[list[str | int], str]:

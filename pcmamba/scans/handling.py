@@ -20,7 +20,7 @@ class InputHandling(Record):
     # Drop stray points and even out the density. Benchmark clouds are left as published.
     clean: bool = False
 
-    def for_made_up(self, points: int) -> "InputHandling":
+    def for_made_up(self, points: int) -> InputHandling:
         """A dense cloud that we made has no strays or gaps, so cleaning would only cost time."""
         return self.model_copy(update={"clean": False}) if points >= 2 * self.points else self
 

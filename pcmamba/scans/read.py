@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pcmamba.errors import PcmError
+from pcmamba.errors import PcmError, no_such
 from pcmamba.scans.formats import (
     arrays,
     assimp,
@@ -118,7 +118,8 @@ def is_scan(path: Path) -> bool:
 
 def _check_file(path: Path) -> None:
     if not path.is_file():
-        raise PcmError(f"{'not a file' if path.exists() else 'no such file'}. Check the path.")
+        cause = "not a file" if path.exists() else no_such("file", path)
+        raise PcmError(f"{cause}. Check the path.")
     if kind := UNREAD_SUFFIXES.get(scan_suffix(path)):
         raise PcmError(f"{kind} files are not read. Export it as PLY, OBJ, GLB or E57.")
     if not is_scan(path):
@@ -134,7 +135,7 @@ def _read(source: Source) -> Scan:
     suffix = scan_suffix(source.path)
     try:
         return checked(READERS[suffix](source))
-    except (OSError, MemoryError):
+    except OSError, MemoryError:
         raise
     except Exception as error:  # the libraries fail on a damaged file in every possible way
         if _is_utf_16(source.path):

@@ -21,11 +21,11 @@ class SurfacePoints:
     def __len__(self) -> int:
         return len(self.points)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "SurfacePoints":
+    def __getitem__(self, rows: np.ndarray | slice) -> SurfacePoints:
         faces = None if self.faces is None else self.faces[rows]
         return SurfacePoints(self.points[rows], self.sources[rows], faces)
 
-    def __add__(self, other: "SurfacePoints") -> "SurfacePoints":
+    def __add__(self, other: SurfacePoints) -> SurfacePoints:
         return SurfacePoints(np.r_[self.points, other.points], np.r_[self.sources, other.sources])
 
 

@@ -15,7 +15,7 @@ class Scan:
     colours: np.ndarray | None = None  # (n, 3) uint8
     normals: np.ndarray | None = None  # (n, 3) float32, as stored: not always of length one
 
-    def select(self, keep: np.ndarray) -> "Scan":
+    def select(self, keep: np.ndarray) -> Scan:
         """The vertices where the mask `keep` is true, and the faces that use no others."""
         faces = self.faces
         if len(faces):
@@ -30,7 +30,7 @@ class Scan:
             normals=None if self.normals is None else self.normals[keep],
         )
 
-    def finite(self) -> "Scan":
+    def finite(self) -> Scan:
         """Without the vertices that are NaN or infinite, which are counted in `dropped`."""
         if np.isfinite(self.vertices).all():
             return self

@@ -74,7 +74,7 @@ def test_wrong_usage(pcm, scans, arguments, cause):
     assert cause in result.err
 
 
-@pytest.mark.parametrize("form", ["zip", "tar", "gztar", "xztar"])
+@pytest.mark.parametrize("form", ["zip", "tar", "gztar", "xztar", "zstdtar"])
 def test_an_archive_whole_and_truncated(pcm, scans, samples, form):
     archive = Path(shutil.make_archive("download", form, ".", "scans"))
     assert pcm("prepare", "terracotta", archive.name).status == 0

@@ -128,6 +128,16 @@ pcmamba.finetune("deep-sets", "terracotta", data={str(data)!r}, settings=setting
     assert (tmp_path / "started").read_text() == "x"
 
 
+def test_annotations_may_name_what_only_a_type_checker_imports(finetune):
+    Path("typed.py").write_text(
+        "import pcmamba\n"
+        "@pcmamba.register('order', 'typed')\n"
+        "def by_height(centres: Tensor) -> Tensor:\n"
+        "    return centres[:, :, 1].argsort()\n"
+    )
+    assert finetune("manbo-small", "model.order=typed", plugin="typed.py").status == 0
+
+
 def test_a_registered_architecture_labels_parts(pcm):
     @pcmamba.register("model", "thin")
     class Thin(PointNetSettings):

@@ -54,7 +54,7 @@ def _pot_sherd(pot: MeshPart, rng: Generator) -> Surface:
     """A piece of wall, plain or decorated, scanned from one side or all round."""
     cell = random_cell(pot.points, int(rng.integers(1, 4)), rng.random() < 0.7, rng)
     if rng.random() < 0.65:  # grooves, cords or a stamp
-        waves = Waves(rng, log_uniform(rng, 0.12, 0.6), 1, rng.choice([0, 0, 1]))
+        waves = Waves(rng, log_uniform(rng, 0.12, 0.6), 1, int(rng.choice([0, 0, 1])))
         relief = np.tanh(2 * waves(pot.points)[:, :1]) * log_uniform(rng, 0.002, 0.015)
         pot.points = pot.points + relief * pot.normals
     if rng.random() < 0.5:
@@ -91,7 +91,7 @@ def _brick(rng: Generator) -> list[Mesh]:
 
 def _block(rng: Generator) -> list[Mesh]:
     """A box, slab, beam, drum, cone or prism, perhaps with knobs or panels on it."""
-    prism = lathe([1, rng.choice([0, 0.6, 1])], [-1, 1], int(rng.integers(3, 9)))
+    prism = lathe([1, float(rng.choice([0, 0.6, 1]))], [-1, 1], int(rng.integers(3, 9)))
     size = np.array([log_uniform(rng, 0.15, 1), 1, log_uniform(rng, 0.02, 1)])[rng.permutation(3)]
     body = _any(rng, BOX, BOX, BOX, BOX, CUSHION, ROD, CONE, prism)
     trim = [

@@ -20,7 +20,7 @@ class Mesh(NamedTuple):
 
     def placed(
         self, scale: ArrayLike = 1, at: ArrayLike = 0, turn: np.ndarray | None = None
-    ) -> "Mesh":
+    ) -> Mesh:
         scaled = self.vertices * np.asarray(scale)
         return Mesh((scaled if turn is None else scaled @ turn.T) + np.asarray(at), self.faces)
 

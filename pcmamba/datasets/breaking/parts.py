@@ -41,7 +41,7 @@ class MeshPart(Part):
         self._sampled = weighted_indices(areas, samples, rng)
         super().__init__(points_on(self.mesh, self._sampled, rng), face_labels[self._sampled])
 
-    def sparse(self, count: float, rng: Generator) -> "MeshPart":
+    def sparse(self, count: float, rng: Generator) -> MeshPart:
         """The same part with about `count` points, spread like the vertices of a coarse mesh."""
         spacing = (self.area / count) ** 0.5
         uneven = Waves(rng, 12 * spacing, rng.uniform(0, 1.2) * spacing, 1)

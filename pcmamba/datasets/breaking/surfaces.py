@@ -19,10 +19,10 @@ class Surface:
     points: np.ndarray
     labels: np.ndarray  # into POINT_LABELS
 
-    def __getitem__(self, rows: np.ndarray) -> "Surface":
+    def __getitem__(self, rows: np.ndarray) -> Surface:
         return Surface(self.points[rows], self.labels[rows])
 
-    def joined(self, label: int, *others: np.ndarray) -> "Surface":
+    def joined(self, label: int, *others: np.ndarray) -> Surface:
         points = np.vstack([self.points, *others])
         added = np.full(len(points) - len(self.points), label, np.uint8)
         return Surface(points, np.concatenate([self.labels, added]))

@@ -89,7 +89,7 @@ def _pieces(seed: int, count: int, extras: set[str], entry: Entry) -> list[Entry
     elif entry.source in extras:
         count = min(count, MOST_OF_MADE_UP)
     if figure.labels is not None:  # a bust gives half as many as a whole figure
-        present = np.isin(range(len(CLASSES)), figure.labels).sum()
+        present = int(np.isin(range(len(CLASSES)), figure.labels).sum())
         count = -(-count * max(present, 1) // len(CLASSES))
     # Seeded by its content, a figure breaks the same way whatever else is in the folder.
     rng = np.random.default_rng([seed, int(content_hash(figure.vertices), 16)])

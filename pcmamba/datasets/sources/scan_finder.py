@@ -1,6 +1,5 @@
 """Finds the file that a catalogue's cell means, though its case, extension or folders differ."""
 
-import os
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
@@ -28,7 +27,7 @@ class ScanFinder:
 
     def find(self, cell: str) -> list[Path]:
         exact = self.root / cell.replace("\\", "/")
-        if os.path.isfile(exact):  # noqa: PTH113 - pathlib raises on a name that is too long
+        if exact.is_file():
             return [exact]
         written = PureWindowsPath(cell)
         wanted = _folded(written.parts)

@@ -72,7 +72,7 @@ def _listed(lists: Path, split: Split) -> list[Entry]:
             (SYNSETS.index(synset), name)
             for _, synset, name in (line.split("/") for line in json.loads(names.read_bytes()))
         )
-    except (ValueError, TypeError, AttributeError):
+    except ValueError, TypeError, AttributeError:
         raise PcmError(f"{names}: not a list of shape_data/SYNSET/ID. Download it again.") from None
     entries = []
     for label, name in shapes:
@@ -86,7 +86,7 @@ def _read_shape(file: Path, label: int) -> Scan:
     try:
         with warnings.catch_warnings(action="error"):  # numpy only warns of an empty file
             table = np.loadtxt(file, ndmin=2, usecols=range(COLUMNS), encoding="utf-8")
-    except (OSError, ValueError, UserWarning):
+    except OSError, ValueError, UserWarning:
         raise PcmError(
             f"{file}: missing, or not a table of {COLUMNS} columns. Download it again."
         ) from None

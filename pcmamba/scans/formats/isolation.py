@@ -42,7 +42,7 @@ def isolated[R](function: Callable[..., R], *arguments: Any, size: int) -> R:
             pickle.dump(request, requests, pickle.HIGHEST_PROTOCOL)
             requests.flush()
             result, error = pickle.load(replies)
-        except (EOFError, OSError, pickle.UnpicklingError):
+        except EOFError, OSError, pickle.UnpicklingError:
             _stop()
             if time.monotonic() - start >= seconds:
                 raise DecoderError(f"its decoder was stopped after {seconds:.0f} s") from None

@@ -18,7 +18,7 @@ def convert(source: Any) -> Scan:
     points = _first(source, "vertices", "points")
     try:
         scan = from_array(_array(source) if points is None else points)
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise PcmError("not a point cloud. Give numbers of shape (points, 3).") from None
     if hasattr(source, "visual"):  # trimesh makes up the colours and normals that it lacks
         colours = source.visual.vertex_colors if source.visual.kind == "vertex" else None

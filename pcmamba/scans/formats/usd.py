@@ -29,7 +29,7 @@ def _read(source: Source) -> Scan:
         root = Sdf.Layer.FindOrOpen(str(source.path))
         layers = _checked_layers(root)  # held, so that the stage does not parse them again
         stage = Usd.Stage.Open(layers[0])
-    except (Tf.ErrorException, AttributeError):
+    except Tf.ErrorException, AttributeError:
         raise ValueError("the USD library cannot open it") from None
     parts, total = [], 0
     transforms = UsdGeom.XformCache()
