@@ -59,7 +59,7 @@ def ordered_map_of_batches[T, R](
     Where an item is known to take `least_seconds`, a long job needs no trial in this process.
     """
     remaining, left, seconds = iter(items), total, least_seconds
-    if min(left * seconds / WORKER_SECONDS, usable_cores() if seconds else 1) < 2:
+    if left * seconds < 2 * WORKER_SECONDS or usable_cores() < 2:
         left, seconds = yield from _trial(function, remaining, total)
     if left <= 0:
         return

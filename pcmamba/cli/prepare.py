@@ -105,7 +105,7 @@ def command(
         pieces=pieces,
         points=points,
         validation=validation,
-        textures=textures or None,
+        textures=textures,
         seed=seed,
         replace=replace,
     )

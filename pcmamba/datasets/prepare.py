@@ -43,7 +43,7 @@ def prepare(
     pieces: int | None = None,
     points: int | None = None,
     validation: int | None = None,
-    textures: bool | None = None,
+    textures: bool = False,
     seed: int = 0,
     replace: bool = False,
 ) -> Preparation:
@@ -65,7 +65,7 @@ def prepare(
         pieces=pieces,
         points=points,
         validation=validation,
-        textures=textures,
+        textures=textures or None,
     )
     usual_name = options.get("variant", kind)
     advice = how_to_prepare(usual_name)

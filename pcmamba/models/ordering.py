@@ -11,6 +11,7 @@ from torch import Tensor
 from pcmamba import ops
 from pcmamba.errors import PcmError
 from pcmamba.models.layers import neighbourhood
+from pcmamba.ops.operation import is_traced
 from pcmamba.registry import known_name, register, registered
 
 Order = Annotated[str, AfterValidator(partial(known_name, "order"))]
@@ -59,7 +60,7 @@ def two_orders(order: Order, centres: Tensor, priority: Tensor | None, training:
     if priority is None and "priority" in entry.parameters:
         raise PcmError(f"The order '{order}' asks for `priority`, which needs model.lmga=true.")
     found = entry(centres, priority=priority, training=training)
-    if entry.digest and type(centres) is Tensor:  # a user's order, and not merely traced
+    if entry.digest and not is_traced(centres):  # a user's order, on real values
         _require_permutations(order, found, centres)
     return found if found.ndim == 3 else torch.stack((found, found.flip(1)), 1)
 

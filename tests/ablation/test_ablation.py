@@ -181,8 +181,8 @@ def test_minutes_are_filled_once_so_that_a_repeat_finds_its_runs(
     ablate, trained, monkeypatch, tmp_path
 ):
     def fitted(slowness, minutes=1, **options):
-        def pace(_, run):
-            return Pace(2, slowness / run.job.settings.lr, validation=4, scored_cloud=0)
+        def pace(_, run, seconds=0):
+            return Pace(2, slowness / run.job.settings.lr, validation=4, scored_cloud=0, setup=0)
 
         monkeypatch.setattr(Stopwatch, "pace", pace)
         return ablate(study, settings=sized, minutes=minutes, **options)

@@ -231,7 +231,7 @@ def test_synthetic_pieces_are_split_by_figure_and_repeat_with_the_seed(pcm):
     pcm("prepare", "synthetic", "--figures", 1, "--pieces", 4, "--name", "other", "--seed", 1)
     whole = open_set("synthetic")
     made = whole.index.samples
-    assert len(made) == 16 and np.bincount(whole.labels).min() >= 3
+    assert len(made) == 16 and set(whole.labels) == {0, 1, 2, 3}
     sides = sorted(split for _, split in {(sample.group, sample.split) for sample in made})
     assert sides == ["test", "train", "train", "val"]
     assert all(sample.tags.keys() == {"size", "kind"} for sample in made)

@@ -55,7 +55,7 @@ def test_a_damaged_fragment_reaches_the_model_as_it_would_in_classify(run, monke
     whole, thinned, *_ = batches
     row = evaluate(run).predictions[0].row
     scan = Scan(corrupt(whole[0], "points", 128, row).astype(float))
-    assert np.array_equal(thinned[0], scan_views(scan, read_card(run))[0])
+    assert np.array_equal(thinned[0], scan_views(scan, read_card(run)).clouds[0])
     assert thinned.shape == whole.shape  # filled in again
 
 

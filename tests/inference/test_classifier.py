@@ -107,10 +107,10 @@ def test_fresh_worker_processes_give_the_same_rows(classifier, tmp_path, monkeyp
     monkeypatch.setattr(parallel, "TRIAL_SECONDS", 0)
     monkeypatch.setattr(parallel, "WORKER_SECONDS", 1e-9)
     monkeypatch.setattr(parallel, "usable_cores", lambda: 2)
-    here, score = [], Classifier._answer
-    monkeypatch.setattr(Classifier, "_answer", lambda *given: here.append(1) or score(*given))
+    here, score = [], Classifier._predict
+    monkeypatch.setattr(Classifier, "_predict", lambda *given: here.append(1) or score(*given))
     pooled = list(classifier.classify_files(folder))
-    assert len(here) == 2
+    assert not here
     assert [(r.file, r.error) for r in pooled] == [(r.file, r.error) for r in alone]
     for one, other in zip(pooled[:-1], alone):
         assert chances(one) == pytest.approx(chances(other), abs=1e-5)

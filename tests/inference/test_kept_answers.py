@@ -11,8 +11,7 @@ import tiny
 import trimesh
 
 import pcmamba
-from pcmamba.inference import cache
-from pcmamba.inference import classifier as inference
+from pcmamba.inference import cache, file_jobs
 from pcmamba.models.file import load_model, write_tensors
 from pcmamba.report import results
 from pcmamba.scans.write import write_ply
@@ -27,9 +26,9 @@ def scans(tmp_path):
 def read(request, monkeypatch):
     """The names of the files that are classified."""
     monkeypatch.setattr(cache, "SETTLED_SECONDS", request.param)
-    names, original = [], inference.read_listed
+    names, original = [], file_jobs.read_listed
     monkeypatch.setattr(
-        inference,
+        file_jobs,
         "read_listed",
         lambda file, **how: names.append(file.stem) or original(file, **how),
     )

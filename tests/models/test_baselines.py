@@ -33,6 +33,11 @@ def test_parameter_counts_are_the_published_ones(name, classes, parameters):
         assert sum(p.numel() for p in create_model(name, classes).parameters()) == parameters
 
 
+def with_penalty(network, loss):
+    penalty = network.backbone.penalty
+    return loss if penalty is None else loss + penalty
+
+
 @pytest.mark.parametrize("name", NARROW)
 def test_learns_to_tell_plates_from_rods(name):
     network = create_model(name, 2, **NARROW[name])
@@ -47,7 +52,7 @@ def test_learns_to_tell_plates_from_rods(name):
             norm.momentum = 0.5  # so few steps would leave the running statistics behind
     for _ in range(40):
         optimizer.zero_grad()
-        F.cross_entropy(network(clouds()), labels).backward()
+        with_penalty(network, F.cross_entropy(network(clouds()), labels)).backward()
         optimizer.step()
     assert all(p.grad is not None for p in network.parameters())
     fresh = clouds()
@@ -61,7 +66,7 @@ def test_trains_in_bfloat16_on_fewer_points_than_neighbours(name):
     network = create_model(name, 2, **NARROW[name])
     with torch.autocast("cpu", torch.bfloat16):
         logits = network(torch.randn(3, 5, 3))
-    logits.float().square().sum().backward()
+    with_penalty(network, logits.float().square().sum()).backward()
     assert all(p.grad.isfinite().all() for p in network.parameters())
 
 
@@ -72,6 +77,8 @@ def test_recipes_cover_classes_few_shot_and_the_task_of_their_paper(name):
     taken, refused = "shapenetpart", "shapenet"
     if name == "point-mae":
         taken, refused = refused, taken
+    if name == "dela":  # we have its classifier alone
+        taken = "obj-bg"
     assert resolve_settings(name, taken).model.architecture == name
     with pytest.raises(UsageError, match=r"These models can: .*manbo"):
         resolve_settings(name, refused)

@@ -30,7 +30,7 @@ def linear_norm_relu(dense, x):
 
 
 def test_patch_encoder_joins_the_max_and_each_point():
-    encoder, offsets = PatchEncoder(8, 12).double(), randn(2, 5, 7, 3)
+    encoder, offsets = PatchEncoder(3, 8, 12).double(), randn(2, 5, 7, 3)
     each = encoder.middle(linear_norm_relu(encoder.first, offsets))
     joined = torch.cat((each.amax(2, keepdim=True).expand_as(each), each), 3)
     assert_close(encoder(offsets), encoder.last(linear_norm_relu(encoder.second, joined)))

@@ -84,11 +84,13 @@ def unnamed_appearance(numbers: Numbers, z: int, suffix: str) -> Columns:
     columns = range(start, start + 3)
     if not all(column in numbers for column in columns):
         return {}
+    if suffix == ".xyzrgb":
+        return dict(zip(COLOURS, columns))
     if suffix == ".xyzn" or _are_directions([numbers[column] for column in columns]):
         return dict(zip(NORMALS, columns))
     cells = [cell for column in columns for cell in numbers[column]]
     are_bytes = all(cell.isdecimal() and float(cell) < 256 for cell in cells)
-    return dict(zip(COLOURS, columns)) if are_bytes or suffix == ".xyzrgb" else {}
+    return dict(zip(COLOURS, columns)) if are_bytes else {}
 
 
 def _are_directions(columns: list[list[str]]) -> bool:
