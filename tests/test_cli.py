@@ -51,6 +51,11 @@ def test_a_name_that_the_stream_cannot_encode(tmp_path):
     assert done.returncode == 1 and b"u4fd1.ply" in done.stdout and b"Traceback" not in done.stderr
 
 
+def test_help_shows_arguments_without_their_python_types(pcm):
+    shown = pcm("classify", "--help").out
+    assert "pcm classify [OPTIONS] FILE_OR_FOLDER... " in shown and "<" not in shown
+
+
 def test_help_shows_flags_as_flags_and_only_choices_that_work(pcm):
     pretrain, finetune = pcm("pretrain", "--help").out, pcm("finetune", "--help").out
     assert re.search(r"--resume +Continue", pretrain) and "<bool>" not in pcm("--help").out

@@ -34,7 +34,9 @@ def command(
     ],
     source: Annotated[
         Path | None,
-        Argument(metavar="SOURCE", help="A folder, a catalogue, an .npz, or a zip or tar archive."),
+        Argument(
+            metavar="[SOURCE]", help="A folder, a catalogue, an .npz, or a zip or tar archive."
+        ),
     ] = None,
     name: Annotated[str | None, Option(help="The set's name.", show_default="its kind")] = None,
     up: Annotated[
