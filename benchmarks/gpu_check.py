@@ -45,18 +45,20 @@ def steps(device: str) -> list[Step]:
     few = ["--set", "ways=2", "--set", "shots=5", "--set", "folds=1"]
     finetune = [*PCM, "finetune"]
     tests = [sys.executable, "-m", "pytest", "-q", CHECKOUT / "tests" / "ops"]
+    replay = [*tests[:-1], CHECKOUT / "tests" / "training", "-k", "replayed and small"]
     benchmark = [sys.executable, CHECKOUT / "benchmarks" / "gpu.py", "--out", "times.md"]
     if device == "cpu":
         tests, benchmark = [*tests, "-k", "hilbert"], [*benchmark, "--smoke"]
     return [
-        Step("Kernel tests", 160, tests),
+        Step("Kernel tests", 140, tests),
+        Step("Replayed steps", 70, replay),
         Step("Preparing a set", 30, [*PCM, "prepare", "arrays", "shapes.npz"]),
         Step("Pre-training", 45, [*PCM, "pretrain", "manbo-small", *short]),
         Step("Classes", 45, [*finetune, "mlgtm-small", "--preset", "modelnet40", *short]),
         Step("Parts", 40, [*finetune, "manbo-small", "--preset", "shapenetpart", *short]),
         Step("Few-shot", 35, [*finetune, "manbo-small", "--preset", "few-shot", *few, *short]),
         Step("`classify`", 45, [*PCM, "classify", CHECKOUT / "examples" / "fragment.ply", *on]),
-        Step("Benchmark", 190, benchmark),
+        Step("Benchmark", 140, benchmark),
     ]
 
 

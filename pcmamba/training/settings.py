@@ -85,6 +85,7 @@ class Settings(Record):
     smoothing: Rate = 0.0
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     compile: bool = False
+    replay: bool = False  # record a step as a CUDA graph
     seed: int = Field(0, ge=0, lt=2**32)
 
     masks: Annotated[list[_Ratio], _Listed] = Field([0.6], min_length=1)

@@ -13,6 +13,7 @@ from pcmamba.evaluation.predict import device_of
 from pcmamba.ops.backends import REQUIREMENTS, backend_for
 from pcmamba.ops.devices import has_bfloat16
 from pcmamba.ops.replay import Replayed
+from pcmamba.progress import log
 from pcmamba.training.batches import Batch
 from pcmamba.training.muon import Muon
 from pcmamba.training.settings import Settings
@@ -39,13 +40,17 @@ def trains_in_bfloat16(settings: Settings, device: torch.device) -> bool:
     return settings.precision == "bfloat16"
 
 
-def is_replayed(settings: Settings, device: torch.device) -> bool:
-    """Whether steps are replayed as a CUDA graph. A plug-in's Python may differ at each step."""
-    if device.type != "cuda" or distributed.world_size() > 1 or settings.compile:
-        return False
-    waits_for_values = getattr(settings.model, "order", None) == "spectral"
-    is_ours = backend_for(device, tuple(REQUIREMENTS)) == "triton" and not settings.plugins_in_step
-    return is_ours and not waits_for_values
+def replay_obstacle(settings: Settings, device: torch.device) -> str | None:
+    """Why the steps cannot be replayed as a CUDA graph, if they cannot."""
+    if device.type != "cuda" or backend_for(device, tuple(REQUIREMENTS)) != "triton":
+        return "it needs a GPU and the triton back end"
+    if distributed.world_size() > 1 or settings.compile:
+        return "it needs a single device, and compile=false"
+    if settings.plugins_in_step:
+        return "a plug-in's Python may do something else at each step"
+    if getattr(settings.model, "order", None) == "spectral":
+        return "the spectral order waits for the device"
+    return None
 
 
 def make_optimizer(network: nn.Module, settings: Settings) -> torch.optim.Optimizer:
@@ -79,7 +84,10 @@ class Stepper:
         if settings.compile:
             self.forward = torch.compile(self.forward, mode="reduce-overhead")
         self.replayed, self.slow_steps = None, 1  # the first step compiles kernels
-        if is_replayed(settings, self.device):
+        # No refusal: a run that began on a card may be resumed on another machine.
+        if settings.replay and (obstacle := replay_obstacle(settings, self.device)):
+            log.warning(f"Steps are not replayed here: {obstacle}.")
+        elif settings.replay:
             self.replayed = Replayed(self._step_on_tensors, self.device)
             self.slow_steps = SLOW_REPLAYED_STEPS
 

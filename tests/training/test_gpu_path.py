@@ -115,7 +115,7 @@ def test_replayed_steps_give_the_bytes_of_plain_ones(case, sets, monkeypatch):
 
     def trained(rehearsals):
         monkeypatch.setattr(replay, "REHEARSALS", rehearsals)
-        task = new_task(sets, "cuda", *case)
+        task = new_task(sets, "cuda", *case[:2], [*case[2], "replay=true"])
         stepper, batch = Stepper(task), task.batches()
         losses = [stepper(batch[step], 1e-3 / (1 + step))["loss"].item() for step in range(10)]
         if "model.order=spectral" not in case[2]:
@@ -123,6 +123,11 @@ def test_replayed_steps_give_the_bytes_of_plain_ones(case, sets, monkeypatch):
         return losses, task.network.state_dict()
 
     torch.testing.assert_close(trained(2), trained(10), rtol=0, atol=0)
+
+
+def test_replay_says_why_it_is_left_out(sets, caplog):
+    stepper = Stepper(new_task(sets, "cpu", "manbo-small", "modelnet40", ["replay=true"]))
+    assert stepper.replayed is None and "needs a GPU" in caplog.text
 
 
 def test_the_check_sees_mixed_devices():
