@@ -51,7 +51,7 @@ def steps(device: str) -> list[Step]:
         tests, benchmark = [*tests, "-k", "hilbert"], [*benchmark, "--smoke"]
     return [
         Step("Kernel tests", 140, tests),
-        Step("Replayed steps", 70, replay),
+        *([Step("Replayed steps", 70, replay)] if device != "cpu" else []),
         Step("Preparing a set", 30, [*PCM, "prepare", "arrays", "shapes.npz"]),
         Step("Pre-training", 45, [*PCM, "pretrain", "manbo-small", *short]),
         Step("Classes", 45, [*finetune, "mlgtm-small", "--preset", "modelnet40", *short]),
