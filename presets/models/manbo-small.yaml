@@ -28,6 +28,6 @@ recipe:
   smoothing: 0.2
   augment: {scale: [0.85, 1.15], shift: 0}
 presets:
-  modelnet40: {epochs: 36, augment.turn: 0.3}
+  modelnet40: {epochs: 36, thin: 0.5, augment.turn: 0.3, augment.jitter: 0.04}
   shapenet: {epochs: 8, augment.spin: false}
   shapenetpart: {batch_size: 16, smoothing: 0.1, model.patches: 128}

@@ -22,6 +22,7 @@ recipe:
   smoothing: 0.2
   augment: {scale: [0.85, 1.15], shift: 0}
 presets:
+  modelnet40: {thin: 0.5, augment.jitter: 0.04}
   shapenetpart: {batch_size: 16, smoothing: 0.1, model.points: [512, 128, 64, 32, 16]}
   terracotta: &fragments
     start: bundled
