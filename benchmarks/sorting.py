@@ -264,10 +264,12 @@ def main() -> None:
         print(f"{len(meshes)} scans: {seconds:.1f} s. With {new} new ones: {again:.1f} s")
         print(f"  the new ones alone: {alone:.1f} s", end="; ")
         print(f"with none that is new: {timed(pcmamba.classify, scans, model)[1]:.1f} s")
-        groups = [[Path(file).stem for file in group] for group in pcmamba.duplicates(scans, model)]
-        true = {group[0] for group in groups if len(set(group)) == 1 < len(group)}
-        false = sum(len(set(group)) > 1 for group in groups)
-        print(f"Second scans: {len(true)} of {new} found, and {false} false groups")
+        groups = pcmamba.duplicates(scans, model)
+        false = [group for group in groups if len({Path(file).stem for file in group}) > 1]
+        found = len(groups) - len(false)
+        print(f"Second scans: {found} of {new} found, and {len(false)} false groups")
+        for group in false:
+            print("  " + ", ".join(Path(file).relative_to(scans).as_posix() for file in group))
 
 
 if __name__ == "__main__":
