@@ -23,10 +23,10 @@ from pcmamba.training.settings import Settings
 MANBO, MLGTM = [*tiny.MANBO, "epochs=1"], [*tiny.MLGTM, "epochs=1"]
 
 
-def prepare_shapes(folder, name="shapes", first=0):
+def prepare_shapes(folder, name="shapes", first=0, points=64):
     for split, count in {"train": 6, "val": 2, "test": 5}.items():
         labels = np.arange(3 * count) % 3
-        clouds = [tiny.piece(tiny.SHAPES[c], first + n, 64) for n, c in enumerate(labels)]
+        clouds = [tiny.piece(tiny.SHAPES[c], first + n, points) for n, c in enumerate(labels)]
         np.savez(folder / split, points=clouds, labels=labels, class_names=tiny.SHAPES)
         first += len(labels)
     pcmamba.prepare("arrays", folder, name=name, data_dir=folder / "data", replace=True)
@@ -72,11 +72,17 @@ def distinct(trials, stage):
     return len({getattr(trial, stage) for trial in trials} - {None})
 
 
+@pytest.fixture(scope="module")
+def dense_data_dir(tmp_path_factory):
+    """With as many points as any study asks for."""
+    return prepare_shapes(tmp_path_factory.mktemp("dense"), points=512)
+
+
 @pytest.mark.parametrize("name", preset_names("studies"))
-def test_every_study_resolves_for_every_model_that_fits(name, data_dir):
+def test_every_study_resolves_for_every_model_that_fits(name, dense_data_dir):
     study = read_study(name)
     for model in (None, *study.fits):
-        trials = planned(name, data_dir, model)
+        trials = planned(name, dense_data_dir, model)
         different = {(a.pretraining, a.training, a.inference.model_dump_json()) for a in trials}
         assert len(different) == len(trials) >= 3
 
