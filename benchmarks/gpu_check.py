@@ -44,14 +44,17 @@ def steps(device: str) -> list[Step]:
     short = ["--data", "arrays", "--set", "epochs=1", "--set", "min_steps=4", *on]
     few = ["--set", "ways=2", "--set", "shots=5", "--set", "folds=1"]
     finetune = [*PCM, "finetune"]
-    tests = [sys.executable, "-m", "pytest", "-q", CHECKOUT / "tests" / "ops"]
-    replay = [*tests[:-1], CHECKOUT / "tests" / "training", "-k", "replayed and small"]
+    pytest = [sys.executable, "-m", "pytest", "-q"]
+    tests = [*pytest, CHECKOUT / "tests" / "ops"]
+    replay = [*pytest, CHECKOUT / "tests" / "training", "-k", "replayed and small"]
+    card_only = [Step("Replayed steps", 70, replay)]
     benchmark = [sys.executable, CHECKOUT / "benchmarks" / "gpu.py", "--out", "times.md"]
     if device == "cpu":
         tests, benchmark = [*tests, "-k", "hilbert"], [*benchmark, "--smoke"]
+        card_only = []
     return [
         Step("Kernel tests", 140, tests),
-        *([Step("Replayed steps", 70, replay)] if device != "cpu" else []),
+        *card_only,
         Step("Preparing a set", 30, [*PCM, "prepare", "arrays", "shapes.npz"]),
         Step("Pre-training", 45, [*PCM, "pretrain", "manbo-small", *short]),
         Step("Classes", 45, [*finetune, "mlgtm-small", "--preset", "modelnet40", *short]),

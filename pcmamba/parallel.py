@@ -90,7 +90,7 @@ def _trial[T, R](
     return 0, 0.0
 
 
-def _batches[T](items: Iterator[T], size: int) -> Iterator[list[T]]:
+def _batches[T](items: Iterable[T], size: int) -> Iterator[list[T]]:
     return map(list, batched(items, size))
 
 
@@ -167,7 +167,7 @@ def _map_batch[T, R](function: Callable[[T], R], batch: list[T]) -> list[R]:
 def _in_calls[T, R](
     function: Callable[[list[T]], list[R]], at_once: int, batch: list[T]
 ) -> list[R]:
-    return [result for some in _batches(iter(batch), at_once) for result in function(some)]
+    return [result for some in _batches(batch, at_once) for result in function(some)]
 
 
 @contextmanager
