@@ -15,7 +15,7 @@ from pcmamba.ablation.results import Ablation, Finding, RunCost, VariantScore, v
 from pcmamba.ablation.runs import PlannedRun, Runs, claimed, digest
 from pcmamba.ablation.scores import Scores, cached_scores, score_key
 from pcmamba.ablation.study import Study
-from pcmamba.ablation.timing import Budgets, Stopwatch
+from pcmamba.ablation.timing import Stopwatch
 from pcmamba.errors import PcmError
 from pcmamba.models.architectures import named_model
 from pcmamba.presets import flattened
@@ -42,10 +42,6 @@ class Experiment:
         self.home, self.device = home, device
         runs, stopwatch = Runs(home / "runs", data_dir, device), Stopwatch(device)
         self.trials = plan_trials(study, options, runs)
-        self.budgets = None
-        if options.minutes:
-            self.budgets = Budgets(options.minutes, home / "budgets", runs, stopwatch)
-            self.trials = plan_trials(self.budgets.fitted(study, self.trials), options, runs)
         if study.analysis == "features":
             require_clusters(self.trials, options.split)
         self.keys = [score_key(trial, options.split, runs) for trial in self.trials]
@@ -125,7 +121,7 @@ class Experiment:
         first, options = self.trials[0].job, self.options
         preset = base_preset(options.preset) or options.preset
         models = {trial.job.model for trial in self.trials}
-        notes = self._about_starts(), self._about_epochs(), self.study.note
+        notes = self._about_starts(), self._about_minutes(), self.study.note
         return Ablation(
             study=self.name,
             about=self.study.about,
@@ -163,7 +159,7 @@ class Experiment:
             label=run.label,
             run=str(run.folder.path),
             data=run.job.prepared.name,
-            epochs=run.job.settings.epochs,
+            epochs=None if run.job.settings.minutes else run.job.settings.epochs,
             finished=run not in self.waiting,
             estimated_seconds=self.estimates[run],
         )
@@ -185,9 +181,6 @@ class Experiment:
         unused = " --set-pretrain has no effect." if self.options.pretraining_changes else ""
         return f"The study runs no pre-training: its models start from {starts}.{unused}"
 
-    def _about_epochs(self) -> str:
-        if not self.options.minutes:
-            return ""
-        fitted = {trial.variant: trial.job.settings for trial in self.trials}
-        listed = ", ".join(f"{name} {s.epochs} x {s.min_steps}" for name, s in fitted.items())
-        return f"Epochs x steps, for about {duration(60 * self.options.minutes)} a run: {listed}."
+    def _about_minutes(self) -> str:
+        minutes = self.options.minutes
+        return f"Each run trains for {duration(60 * minutes)}." if minutes else ""

@@ -161,6 +161,10 @@ def _trial(study: Study, name: str, options: Options, repeat: int, runs: Runs) -
             earlier = _with_later_seed(earlier, repeat)
             label += f", seed {earlier.settings.seed}"
         pretraining = runs.planned(label, earlier)
+    if options.minutes:
+        if frozen:
+            raise UsageError("--minutes: this study scores frozen encoders. Use --set epochs=N.")
+        job = replace(job, settings=job.settings.model_copy(update={"minutes": options.minutes}))
     if not frozen:
         training = runs.planned(f"{name}, seed {job.settings.seed}", job, pretraining)
     return Trial(name, job, inference, pretraining, training)

@@ -35,7 +35,7 @@ class RunCost(Record):
     label: str
     run: str
     data: str
-    epochs: int
+    epochs: int | None  # none for a run that the clock ends
     finished: bool  # before this command
     estimated_seconds: float
 

@@ -9,7 +9,6 @@ from pcmamba.ablation.plan import Options
 from pcmamba.ablation.results import Ablation, Comparison
 from pcmamba.ablation.runs import digest
 from pcmamba.ablation.study import StudySummary, list_studies, read_study
-from pcmamba.ablation.timing import Budget
 from pcmamba.api.session import session
 from pcmamba.errors import UsageError, unknown
 from pcmamba.ops.process import training_process
@@ -17,10 +16,9 @@ from pcmamba.presets import merged
 from pcmamba.report.ablation import write_comparison, write_report
 from pcmamba.report.folders import announce
 from pcmamba.runs import RUNS
-from pcmamba.training.settings import Overrides, as_mapping
+from pcmamba.training.settings import MOST_MINUTES, Overrides, as_mapping
 
 SCORED_SPLITS = ("test", "val")
-MOST_MINUTES = 100_000
 LESS_MEMORY = "Use a smaller --set batch_size=N or --model. The finished runs are kept."
 
 
@@ -45,7 +43,7 @@ def ablate(
     """Train and score a study's variants over seeds; without a study, list the shipped ones.
 
     `settings` reach every run, and `pretrain_settings` the pre-trainings alone. With `minutes`,
-    each variant trains for the steps that fit into them. Studies with the same `out` share its
+    each variant trains for that long, whatever its epochs. Studies with the same `out` share its
     runs, so the same call continues where it stopped, and several at once share the work.
     Several presets give a `Comparison`.
     """
@@ -79,8 +77,6 @@ def ablate(
             return Experiment(name, described, options, home, data_dir, own_device)
 
         def run(experiment: Experiment) -> Ablation:
-            if experiment.budgets and not experiment.budgets.save():
-                experiment = planned(experiment.options)
             result = experiment.run()
             announce(write_report(result))
             return result
@@ -105,5 +101,5 @@ def _require_sound(options: Options) -> None:
         raise UsageError(f"--seeds must be at least 1, not {options.seeds}.")
     if minutes is not None and not 0 < minutes <= MOST_MINUTES:
         raise UsageError(f"--minutes must be above 0 and at most {MOST_MINUTES:,}, not {minutes}.")
-    if minutes and options.changes.keys() & Budget.model_fields:
-        raise UsageError("--minutes sets epochs and min_steps. Pre-trainings take --set-pretrain.")
+    if minutes and options.changes.keys() & {"epochs", "minutes"}:
+        raise UsageError("--minutes takes the place of epochs. Pre-trainings take --set-pretrain.")

@@ -43,7 +43,7 @@ def command(
     ] = None,
     minutes: Annotated[
         float | None,
-        Option(help="Equal time: each variant trains for the steps that fit into this."),
+        Option(help="Equal time: each run trains for this long."),
     ] = None,
     only: Annotated[
         list[str] | None, Option(metavar="VARIANT", help="Keep this variant. Repeatable.")

@@ -43,10 +43,10 @@ def show_studies(studies: Sequence[StudySummary], as_json: bool) -> None:
 
 
 def show_costs(result: Ablation) -> None:
-    rows: list[Sequence[object]] = [
-        (c.label, c.data, c.epochs, "finished" if c.finished else duration(c.estimated_seconds))
-        for c in result.costs
-    ]
+    rows: list[Sequence[object]] = []
+    for cost in result.costs:
+        time = "finished" if cost.finished else duration(cost.estimated_seconds)
+        rows.append((cost.label, cost.data, cost.epochs or "-", time))
     rows.append(("in all", "", "", duration(result.estimated_seconds)))
     console.out.print(_title(result))
     console.print_table(["run", "data", "epochs", "estimated time"], rows, text_columns=2)

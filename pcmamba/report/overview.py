@@ -39,11 +39,11 @@ def show_differences(overview: Overview) -> None:
 
 
 def _progress(run: RunSummary) -> str:
-    return (
-        str(run.epochs_done)
-        if run.finished
-        else f"{run.epochs_done} of {run.settings.get('epochs')}"
-    )
+    if run.finished:
+        return str(run.epochs_done)
+    if run.settings.get("minutes"):
+        return f"{run.epochs_done} so far"
+    return f"{run.epochs_done} of {run.settings.get('epochs')}"
 
 
 def _headline(scores: Mapping[str, float]) -> tuple[str, str]:

@@ -140,8 +140,7 @@ class Batches:
             batch = self._mixed(batch)
         if count := self._foreign_count(step, len(batch.labels)):
             batch = self._with_foreign(batch, count)
-        share, steps = len(batch.labels) * processes / self.size, self.steps * self.settings.epochs
-        return replace(batch, share=share, progress=step / steps)
+        return replace(batch, share=len(batch.labels) * processes / self.size)
 
     def _augmented(self, batch: Batch) -> Batch:
         samples, pool, _ = batch.points.shape

@@ -139,6 +139,8 @@ def _require_trainable(job: Job) -> None:
 
 def _fitted(job: Job, given: Collection[str]) -> Job:
     """With the values that will be used. Where one of the `given` keys would change, it raises."""
+    if job.settings.minutes and "epochs" in given:
+        raise UsageError("The setting epochs cannot take effect: minutes is set. Give one of them.")
     values = flattened(job.settings.model_dump())
     for key, usable, reason in _usable_values(job):
         if values[key] != usable and key in given:

@@ -1,8 +1,11 @@
 """The training loop. Its whole state is saved every so often, and it goes on from there exactly."""
 
+import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from itertools import count, takewhile
 
 import torch
 from torch import Tensor
@@ -14,6 +17,7 @@ from pcmamba.progress import log, track
 from pcmamba.records import Record
 from pcmamba.runs import Run
 from pcmamba.training.board import Logger
+from pcmamba.training.deadline import UNKNOWN_STEPS, Deadline
 from pcmamba.training.step import Stepper, learning_rate
 from pcmamba.training.tasks import Task
 from pcmamba.versioning import parse_record
@@ -29,6 +33,7 @@ class Position(Record):
     """How far a run has come."""
 
     step: int = 0
+    planned_steps: int | None = None  # of a run with `minutes`
     seconds: float = 0.0
     history: list[dict[str, float]] = []
     best_epoch: int = 0
@@ -44,6 +49,7 @@ class Loop:
         self.stepper = Stepper(task)
         self.batches = task.batches()
         self.steps = task.settings.epochs * self.batches.steps
+        self.deadline: Deadline | None = None
         self.at = Position()
         self.best: dict[str, Tensor] = {}  # the weights of `at.best_epoch`
         self.sums: dict[str, Tensor] = {}  # of this epoch's losses
@@ -57,26 +63,34 @@ class Loop:
         check_every = 1 if self.stepper.device.type == "cpu" else GPU_CHECK_STEPS
         untimed = self.stepper.slow_steps
         self.clock = timing = time.monotonic()
+        if settings.minutes:
+            self.steps = self.at.planned_steps or UNKNOWN_STEPS
+            self.deadline = Deadline(60 * settings.minutes - self.at.seconds, self.task)
         self._save(begun)
         between_epochs: float = EPOCH_SAVE_SECONDS
         self.network.train()
-        for step in track(range(begun, self.steps), "Training", self.steps - begun):
-            losses = self.stepper(self.batches[step], learning_rate(settings, step, self.steps))
+        for step in self._steps_from(begun):
+            batch = replace(self.batches[step], progress=step / self.steps)
+            lr = learning_rate(settings, step, self.steps)
+            losses = self.stepper(batch, lr)
             # An epoch that release 0.1 began has fewer sums, and must not get partial ones.
             summed = [name for name in losses if name in self.sums or not self.sums]
             self.sums = {name: self.sums.get(name, 0) + losses[name] for name in summed}
             done = step + 1
-            ends_epoch = done % self.batches.steps == 0
             if done == begun + untimed:
                 self.sums["loss"].item()
                 timing = time.monotonic()
-            elif done == begun + untimed + TIMED_STEPS:
+                if self.deadline:
+                    self.deadline.start_timing(done)
+            elif done == begun + untimed + TIMED_STEPS and not self.deadline:
                 self.sums["loss"].item()
                 on_estimate((time.monotonic() - timing) / TIMED_STEPS * (self.steps - done))
-            if ends_epoch or done % check_every == 0:
+            ends_epoch = done % self.batches.steps == 0
+            if ends_epoch or done % check_every == 0 or done == self.steps:
                 self._require_finite(done, self.sums["loss"])
-            if ends_epoch:
-                self._end_epoch(done)
+                self._revise_plan(done)
+            if ends_epoch or done == self.steps:
+                self._end_epoch(done, lr)
                 on_epoch(self.at.history[-1])
             interval = between_epochs if ends_epoch else SAVE_SECONDS
             if done == self.steps or time.monotonic() - self.clock > interval:
@@ -87,10 +101,22 @@ class Loop:
         self.network.eval()
         return self.at
 
-    def _end_epoch(self, done: int) -> None:
-        epoch = done // self.batches.steps
-        row = {"epoch": epoch} | self._mean_losses()
-        row["lr"] = learning_rate(self.task.settings, done - 1, self.steps)
+    def _steps_from(self, begun: int) -> Iterable[int]:
+        if self.deadline:
+            return takewhile(lambda step: step < self.steps, count(begun))
+        return track(range(begun, self.steps), "Training", self.steps - begun)
+
+    def _revise_plan(self, done: int) -> None:
+        """All processes keep to the first one's clock."""
+        if self.deadline:
+            self.steps = distributed.all_gather(self.deadline.steps(done, self.steps))[0]
+            self.at = self.at.model_copy(update={"planned_steps": self.steps})
+
+    def _end_epoch(self, done: int, lr: float) -> None:
+        """A deadline may cut the last epoch short."""
+        epoch = math.ceil(done / self.batches.steps)
+        steps = done - (epoch - 1) * self.batches.steps
+        row = {"epoch": epoch} | self._mean_losses(steps) | {"lr": lr}
         distributed.broadcast_buffers(self.network)
         self.network.eval()
         val, test = self.task.splits.val, self.task.splits.test
@@ -105,16 +131,14 @@ class Loop:
         self.at = self.at.model_copy(update={"history": [*self.at.history, row]})
         self._keep_if_best(epoch, self.task.validation_metric(val_scores) if val_scores else None)
         figures = ", ".join(f"{name} {value:.4g}" for name, value in list(row.items())[1:])
-        log.info(f"Epoch {epoch}/{self.task.settings.epochs}: {figures}")
+        total = "" if self.deadline else f"/{self.task.settings.epochs}"
+        log.info(f"Epoch {epoch}{total}: {figures}")
 
-    def _mean_losses(self) -> dict[str, float]:
+    def _mean_losses(self, steps: int) -> dict[str, float]:
         """Over the epoch's steps and the processes. The sums start again."""
         sums = distributed.all_gather({name: total.item() for name, total in self.sums.items()})
         self.sums = {}
-        return {
-            name: sum(each[name] for each in sums) / len(sums) / self.batches.steps
-            for name in sums[0]
-        }
+        return {name: sum(each[name] for each in sums) / len(sums) / steps for name in sums[0]}
 
     def _keep_if_best(self, epoch: int, metric: float | None) -> None:
         """Without validation samples, the last epoch is the best."""
@@ -174,7 +198,7 @@ class Loop:
             index, name = key.split(".")
             optimizer["state"].setdefault(int(index), {})[name] = value
         self.stepper.optimizer.load_state_dict(optimizer)
-        log.info(f"Resuming at step {self.at.step} of {self.steps}.")
+        log.info(f"Resuming at step {self.at.step} of {self.at.planned_steps or self.steps}.")
 
 
 def _joined(tensors: Sequence[Tensor]) -> list[Tensor]:

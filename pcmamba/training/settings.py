@@ -42,6 +42,7 @@ from pcmamba.training.losses import CROSS_ENTROPY
 
 FEWEST_POINTS = 32
 MOST_REPEATS = 1_000_000  # epochs, and steps in one
+MOST_MINUTES = 100_000
 Overrides = Mapping[str, Any] | Sequence[str] | None  # {"epochs": 3}, or ["epochs=3"]
 _Listed = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 _Ratio = Annotated[float, Field(gt=0, lt=1)]
@@ -73,6 +74,7 @@ class Settings(Record):
     foreign: float = Field(0.0, ge=0, le=1)  # outlier exposure: foreign objects for each sample
 
     epochs: int = Field(ge=1, le=MOST_REPEATS)
+    minutes: float | None = Field(None, gt=0, le=MOST_MINUTES)  # takes the place of `epochs`
     batch_size: int = Field(32, ge=2)  # batch normalisation needs two clouds
     min_steps: int = Field(1, ge=1, le=MOST_REPEATS)
     optimizer: Literal["adamw", "sgd", "muon"] = "adamw"
@@ -99,6 +101,10 @@ class Settings(Record):
         if self.task == "reconstruction" and not masked_count(min(self.masks), patches):
             raise ValueError(f"masks: {min(self.masks)} of {patches} patches hides none")
         return self
+
+    @property
+    def length(self) -> str:
+        return f"{self.minutes:g} minutes" if self.minutes else f"{self.epochs} epochs"
 
     @property
     def plugins(self) -> list[registry.PluginUse]:

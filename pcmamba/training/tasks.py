@@ -100,7 +100,7 @@ class Task:
                 "data_digest": self.splits.digest,
                 "training_samples": len(self.splits.train),
                 "start": Path(settings.start).name,
-                "epochs": settings.epochs,
+                "length": settings.length,
                 "seed": settings.seed,
             },
             lineage=self.splits.lineage,

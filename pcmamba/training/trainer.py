@@ -122,12 +122,12 @@ def _train_folds(job: Job, device: torch.device, out: str | Path | None, resume:
         log.warning(f"Left out {left_out} of the folds' samples: the start has seen them.")
 
     scores: dict[str, list[float]] = {}
-    seconds = 0.0
+    seconds, epochs = 0.0, 0
     with claim_run(_record(job, job.splits([]).digest, device), out, resume) as run:
         for episode in track(episodes, "Folds", len(episodes)):
-            accuracy, taken = _train_fold(job, episode, device, run)
+            accuracy, fold = _train_fold(job, episode, device, run)
             scores.setdefault(episode.size, []).append(accuracy)
-            seconds += taken
+            seconds, epochs = seconds + fold.seconds, max(epochs, fold.epochs)
             log.info(f"{episode.size.replace('_', ' ')}, fold {episode.fold}: {accuracy:.1%}")
         metrics: dict[str, Any] = {"folds": kind}
         for size, each in scores.items():
@@ -136,21 +136,24 @@ def _train_folds(job: Job, device: torch.device, out: str | Path | None, resume:
                 "std": np.std(each).item(),
                 "scores": each,
             }
-        result = RunResult(epochs=job.settings.epochs, seconds=seconds, metrics=metrics)
+        result = RunResult(epochs=epochs, seconds=seconds, metrics=metrics)
         run.write(result)
     return Trained(run=str(run.path), model=None, **dict(result))
 
 
-def _train_fold(job: Job, episode: Episode, device: torch.device, run: Run) -> tuple[float, float]:
-    """The accuracy on the query, and the seconds of training."""
-    size = min(job.settings.batch_size, len(episode.splits.train))
-    job = replace(job, settings=job.settings.model_copy(update={"batch_size": size}))
+def _train_fold(
+    job: Job, episode: Episode, device: torch.device, run: Run
+) -> tuple[float, RunResult]:
+    """With the accuracy on the query. The folds share the run's `minutes`."""
+    size, minutes = min(job.settings.batch_size, len(episode.splits.train)), job.settings.minutes
+    own = {"batch_size": size, "minutes": minutes and minutes / len(job.folds)}
+    job = replace(job, settings=job.settings.model_copy(update=own))
     folder = run.path / episode.size / str(episode.fold)
     with quietly():
         trained = _train_once(job, episode.splits, device, folder, resume=True)
     stored = load_model(folder, device)
     scores = Scorer(Predictor(stored.network, stored.card)).scores(episode.query)
-    return scores["overall_accuracy"], trained.seconds
+    return scores["overall_accuracy"], trained
 
 
 def _introduce(job: Job, task: Task, run: Run, origin: str) -> None:
@@ -159,7 +162,7 @@ def _introduce(job: Job, task: Task, run: Run, origin: str) -> None:
     log.info(
         f"Training {job.model} ({parameters:,} parameters) on {job.prepared.name}: "
         f"{len(splits.train):,} samples, {len(splits.val):,} for validation, "
-        f"{settings.epochs} epochs, {task.device}, {environment(settings, task.device).precision}, "
+        f"{settings.length}, {task.device}, {environment(settings, task.device).precision}, "
         f"into {run.path}. {origin}"
     )
     if splits.left_out and not job.folds:

@@ -12,7 +12,6 @@ import pcmamba
 from pcmamba.ablation.plan import Options, plan_trials
 from pcmamba.ablation.runs import PlannedRun, Runs
 from pcmamba.ablation.study import read_study
-from pcmamba.ablation.timing import Pace, Stopwatch
 from pcmamba.errors import PcmError, UsageError
 from pcmamba.presets import preset_names
 from pcmamba.runs import Run
@@ -183,27 +182,14 @@ def test_a_dry_run_estimates_and_writes_nothing(ablate, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_minutes_are_filled_once_so_that_a_repeat_finds_its_runs(
-    ablate, trained, monkeypatch, tmp_path
-):
-    def fitted(slowness, minutes=1, **options):
-        def pace(_, run, seconds=0):
-            return Pace(2, slowness / run.job.settings.lr, validation=4, scored_cloud=0, setup=0)
-
-        monkeypatch.setattr(Stopwatch, "pace", pace)
-        return ablate(study, settings=sized, minutes=minutes, **options)
-
-    rates = {"slow": 0.002, "quick": 0.01}
-    study = {"variants": {name: {"set": {"lr": lr, "epochs": 9}} for name, lr in rates.items()}}
-    sized = [each for each in MLGTM if not each.startswith(("epochs", "min_steps", "lr"))]
-    assert fitted(0.01, dry_run=True).notes[1].endswith("0:01:00 a run: slow 4 x 2, quick 10 x 2.")
-    assert not (tmp_path / "out").exists()
-    first = fitted(0.04)  # a step of 20 s, and one of 4 s
-    assert first.notes[1].endswith("slow 1 x 3, quick 5 x 2.")
-    assert [len(Run(row.runs[0]).history) for row in first.rows] == [1, 5]
-    assert fitted(0.01).rows == first.rows
-    assert trained == ["slow, seed 0", "quick, seed 0"]
-    assert fitted(0.04, 0.5, dry_run=True).notes[1].endswith("slow 1 x 2, quick 2 x 3.")
+def test_minutes_replace_the_epochs_and_a_repeat_finds_its_runs(ablate, trained):
+    study = {"variants": {"a": {"set": {"epochs": 10_000}}, "b": {"set": {"lr": 0.002}}}}
+    sized = [each for each in MLGTM if not each.startswith(("epochs", "lr"))]
+    first = ablate(study, settings=sized, minutes=0.005)
+    assert [cost.epochs for cost in first.costs] == [None, None]
+    assert [Run(row.runs[0]).record.settings["minutes"] for row in first.rows] == [0.005] * 2
+    assert ablate(study, settings=sized, minutes=0.005).rows == first.rows
+    assert trained == ["a, seed 0", "b, seed 0"]
 
 
 def last(variant):
@@ -225,7 +211,7 @@ def last(variant):
         ("modules", {"preset": "shapenet"}, "cannot train on the task"),
         ("order-swap", {"preset": "few-shot"}, "not folds"),
         ("modules", {"split": "val", "settings": ["protocol=paper"]}, "hold none out"),
-        ("modules", {"minutes": 5, "settings": ["epochs=2"]}, "--minutes sets epochs"),
+        ("modules", {"minutes": 5, "settings": ["epochs=2"]}, "takes the place of epochs"),
         ("modules", {"minutes": float("nan")}, "--minutes must be above 0"),
         ("features", {"minutes": 5}, "frozen encoders"),
         ({"variants": {}}, {}, "own.yaml: variants"),
