@@ -1,5 +1,6 @@
 """Faults that the user can mend. The command line shows them as one message."""
 
+import errno
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -36,6 +37,11 @@ def no_such(what: str, path: Path) -> str:
     except OSError, ValueError:
         pass
     return f"no such {what}"
+
+
+def is_disk_fault(error: Exception) -> bool:
+    """And not the fault of what a file holds. A damaged zip seeks before its own start: EINVAL."""
+    return isinstance(error, OSError) and error.errno not in (None, errno.EINVAL)
 
 
 @contextmanager

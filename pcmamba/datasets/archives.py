@@ -8,7 +8,7 @@ import zlib
 from pathlib import Path, PureWindowsPath
 from typing import IO
 
-from pcmamba.errors import PcmError
+from pcmamba.errors import PcmError, is_disk_fault
 from pcmamba.progress import log
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
@@ -44,7 +44,7 @@ def unpack(archive: Path, folder: Path, encoding: str, advice: str) -> None:
     except (_Refused, RuntimeError) as error:  # zipfile: encrypted, or an odd method
         raise PcmError(f"{archive}: not unpacked ({error}). Give the unpacked folder.") from None
     except damage as error:
-        if getattr(error, "errno", None):  # the disk's fault, not the archive's
+        if is_disk_fault(error):
             raise
         cause = str(error).partition("\n")[0].rstrip(":")
         raise PcmError(

@@ -1,10 +1,13 @@
 import json
 from http.client import HTTPConnection
+from urllib.parse import quote
 
 import numpy as np
 import pytest
 import tiny
 import trimesh
+from fuzzing import byte_edits, fuzz, value_edits, with_bytes_edited, with_values_edited
+from hypothesis import strategies as st
 
 from pcmamba.api.review import Review
 from pcmamba.review import shapes
@@ -51,6 +54,33 @@ def test_nothing_outside_the_folder_is_served_and_bad_requests_are_refused(revie
     for label in "?", "a\\nb":
         assert ask(review, "decide", DECISION.replace("x", label))[0] == 409
     assert not saved()
+
+
+@fuzz(60, values=value_edits, damage=byte_edits)
+def test_a_mutated_decision_is_saved_whole_or_refused(review, scans, values, damage):
+    (scans / "labels.csv").unlink(missing_ok=True)
+    fields = {"label": "x", "statue": "007", "note": "worn"}
+    sound = [{"id": row, "to": fields, "was": dict.fromkeys(fields, "")} for row in (0, 1)]
+    odd = json.dumps(with_values_edited(sound, values)).encode()
+    body = with_bytes_edited(json.dumps(sound).encode(), damage) if damage else odd
+    status = ask(review, "decide", body)[0]
+    decisions = json.loads(ask(review, "state")[1])["decisions"]
+    if status != 200:
+        assert status in (400, 409) and not decisions
+        return
+    for change in json.loads(body):
+        for field, text in change["to"].items():
+            assert decisions.get(str(int(change["id"])), {}).get(field, "") == text.strip()
+
+
+@fuzz(
+    60,
+    path=st.sampled_from(["state?have=1&lessons=0", "shape?id=1&parts=1", "thumbnail?id=1"]),
+    edits=byte_edits,
+)
+def test_a_mutated_address_gets_an_answer(review, path, edits):
+    address = quote(with_bytes_edited(path.encode(), edits), safe="?&=")
+    assert ask(review, address)[0] in (200, 400, 404, 409)
 
 
 def test_a_large_mesh_is_lightened_and_keeps_its_size(monkeypatch):

@@ -1,10 +1,8 @@
 """The user's own arrays: train.npz, val.npz and test.npz, or a single .npz."""
 
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from zipfile import BadZipFile
 
 import numpy as np
 
@@ -14,7 +12,7 @@ from pcmamba.datasets.sources.locate import matching, mention_left_out, some_of
 from pcmamba.datasets.sources.names import split_named
 from pcmamba.datasets.sources.stacks import check_clouds, check_parts, cloud_scan, whole_numbers
 from pcmamba.datasets.splits import SplitRules
-from pcmamba.errors import PcmError
+from pcmamba.errors import PcmError, is_disk_fault
 from pcmamba.models.base import MOST_PARTS
 from pcmamba.scans.attributes import STORED
 from pcmamba.scans.folders import files_below
@@ -106,9 +104,11 @@ def _load(file: Path) -> _Pack:
                 for key in sorted(stored, key=lambda key: key in SYNONYMS)
                 if SYNONYMS.get(key, key) in KEYS
             }
-    except (BadZipFile, ValueError, EOFError, MemoryError, zlib.error) as error:
+    except Exception as error:  # zipfile and numpy fail on a damaged file in every possible way
+        if is_disk_fault(error):
+            raise
         raise PcmError(
-            f"{file}: not a readable .npz ({error}). Save arrays of numbers and text, "
+            f"{file}: damaged, or not a readable .npz ({error}). Save arrays of numbers and text, "
             "not objects, with numpy.savez."
         ) from None
     if "points" not in arrays:

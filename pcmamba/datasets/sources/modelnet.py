@@ -82,8 +82,8 @@ def _cached(file: Path, half: Split) -> Iterator[Entry]:
         try:
             clouds, labels = load_arrays(opened)
             shapes = [(np.asarray(c), np.asarray(n)) for c, n in zip(clouds, labels, strict=True)]
-        except MemoryError:
-            raise PcmError(f"{file}: too large for this computer's memory.") from None
+        except MemoryError:  # which a wrong length in the file also gives
+            raise PcmError(f"{file}: damaged, or too large for the free memory.") from None
         except Exception as error:  # a damaged pickle can raise nearly anything
             raise PcmError(f"{file}: not ModelNet40 ({error}). Download it again.") from None
     for row, (points, label) in enumerate(shapes):
