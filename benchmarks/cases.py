@@ -88,8 +88,12 @@ def our_search(points: Tensor, count: int, k: int) -> Tensor:
 
 
 def patch_means(points: Tensor, neighbours: Tensor) -> Tensor:
-    """What searches are compared by: it ignores the order of equally near points."""
-    return ops.gather(points, neighbours).mean(2)
+    """What searches are compared by: it ignores the order of neighbours, and that of centres.
+
+    Two centres change places where their distances differ only by rounding.
+    """
+    means = ops.gather(points, neighbours).double().mean(2)
+    return means.take_along_dim(means[..., :1].argsort(1), 1)
 
 
 def search_sides(ours: str, points: Tensor, count: int, k: int) -> list[Side]:

@@ -86,8 +86,7 @@ def search_cases() -> Iterator[Case]:
         settings = product((0, 3, 5, 7, 9), {False, batch > 1})
         sides = search_sides("numba", points, count, k)
         sides += [fpsample_side(points, count, k, *setting) for setting in settings]
-        # A near tie that rounds apart swaps two centres: 2e-2. Wrong centres give over 1.
-        yield Case(f"{batch} x {n:,} points, {count} centres, k = {k}", 1e-1, sides)
+        yield Case(f"{batch} x {n:,} points, {count} centres, k = {k}", 2e-2, sides)
 
 
 def peer_table(cases: Callable[[], Iterator[Case]]) -> str:

@@ -41,6 +41,7 @@ class Work:
 def serve(work: Work) -> None:
     """In a side's process: train a turn for each line of input, and print its clouds a second."""
     import pcmamba
+    from pcmamba.training.settings import Settings
     from pcmamba.training.step import Stepper
 
     step, steps_left, clouds, start = Stepper.__call__, WARM_UP_STEPS, 0, time.perf_counter()
@@ -57,11 +58,13 @@ def serve(work: Work) -> None:
 
     Stepper.__call__ = step_in_turns
     train = pcmamba.pretrain if work.preset == "shapenet" else pcmamba.finetune
+    # The same work for both sides: release 0.1 has no thinning, and its recipes no noise.
+    plain = {"thin": 0, "augment.jitter": 0} if "thin" in Settings.model_fields else {}
     train(
         work.model,
         work.preset,
         data="parts" if work.preset == "shapenetpart" else "shapes",
-        settings=work.settings | {"epochs": 1, "min_steps": 1000},
+        settings=plain | work.settings | {"epochs": 1, "min_steps": 1000},
         out=f"run-{os.getpid()}",
         device="cpu",
         backend=work.backend,

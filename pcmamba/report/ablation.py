@@ -229,8 +229,8 @@ def _draw_scores(result: Ablation, path: Path) -> Path:
     ours.set_title("measured: mean ± deviation, and each run")
     for axis in axes[0]:
         names = [row.variant if axis is ours else "" for row in rows]
-        axis.set_yticks(range(len(rows)), names, parse_math=False)
+        axis.set_yticks(range(len(rows)), names)
         axis.set(xlabel=f"{metric} (%)", ylim=(len(rows) - 0.5, -0.5))
         axis.grid(alpha=0.3)
-    figure.suptitle(_title(result), parse_math=False)
+    figure.suptitle(_title(result))
     return save_figure(figure, path)

@@ -45,7 +45,7 @@ def _draw_scores(arrays: Arrays, path: Path) -> Path:
     for box, colour in zip(drawn["boxes"], GROUPS.values()):
         box.set_facecolor(np.divide(colour, 255))
     boxes.set(xticklabels=list(GROUPS), xlabel="priority group", ylabel="surface variation")
-    figure.suptitle(f"Priority scores: {arrays['variant']}", parse_math=False)
+    figure.suptitle(f"Priority scores: {arrays['variant']}")
     return save_figure(figure, path)
 
 
@@ -59,7 +59,7 @@ def _draw_groups(arrays: Arrays, path: Path) -> Path:
     shapes = zip(clouds, arrays["centres"], arrays["groups"][arrays["shown"]], arrays["names"])
     for axis, (cloud, centres, groups, name) in zip(axes.flat, shapes):
         draw_cloud(axis, cloud, colours[groups[KDTree(centres).query(cloud)[1]]])
-        axis.set_title(name, parse_math=False)
+        axis.set_title(name)
     for axis in axes.flat:
         axis.set_axis_off()
     keys = [Patch(color=c / 255, label=f"{name} priority") for name, c in zip(GROUPS, colours)]
@@ -84,7 +84,7 @@ def _draw_embeddings(arrays: Arrays, path: Path) -> Path:
             )
             for place, label in enumerate(present)
         ]
-        axis.set_title(name, parse_math=False)
+        axis.set_title(name)
         axis.set(xticks=[], yticks=[], xlabel="t-SNE 1", ylabel="t-SNE 2")
     if len(present) <= NAMED_CLASSES:
         names, columns = list(classes[present]), 3 * len(variants) - 1

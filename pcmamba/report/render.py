@@ -1,5 +1,6 @@
 """Pictures of point clouds, drawn on the CPU so that no display or GPU is needed."""
 
+import io
 from collections.abc import Sequence
 
 import numpy as np
@@ -66,6 +67,13 @@ def render_views(
     radii = np.clip(radii * scale, 1.2, 1.2 + size * 0.05)
     facing = cameras @ normals.T
     return np.hstack([splat(*view, radii, paint, size) for view in zip(turned * scale, facing)])
+
+
+def as_jpeg(picture: np.ndarray, quality: int = 70) -> bytes:
+    from PIL import Image
+
+    Image.fromarray(picture).save(data := io.BytesIO(), "jpeg", quality=quality, optimize=True)
+    return data.getvalue()
 
 
 def _camera(azimuth: float, elevation: float) -> np.ndarray:

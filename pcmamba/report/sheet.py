@@ -1,7 +1,6 @@
 """Results as one HTML page that needs no network and no script."""
 
 import base64
-import io
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import date
@@ -17,7 +16,7 @@ from pcmamba.models.file import ModelCard
 from pcmamba.parallel import ordered_map
 from pcmamba.progress import log, track
 from pcmamba.report import console
-from pcmamba.report.render import CLAY, render_views
+from pcmamba.report.render import CLAY, as_jpeg, render_views
 from pcmamba.report.results import UNCALIBRATED, VERDICTS, describe_model, size
 from pcmamba.scans.frame import fit_frame
 from pcmamba.scans.own_files import first_bytes
@@ -50,18 +49,11 @@ def draw_piece(scan: Scan, card: ModelCard) -> bytes:
     with np.errstate(over="ignore"):
         points = points[~far_points(points)]
     points = fit_frame(points, card.handling).apply(points)
-    return _encoded(render_views(points, [FRONT, BACK, ABOVE], CLAY, 200))
+    return as_jpeg(render_views(points, [FRONT, BACK, ABOVE], CLAY, 200))
 
 
 def _draw_labelled(points: np.ndarray) -> bytes:
-    return _encoded(render_views(points, [FRONT], STONE, 128))
-
-
-def _encoded(picture: np.ndarray) -> bytes:
-    from PIL import Image
-
-    Image.fromarray(picture).save(data := io.BytesIO(), "jpeg", quality=70, optimize=True)
-    return data.getvalue()
+    return as_jpeg(render_views(points, [FRONT], STONE, 128))
 
 
 def write_sheet(

@@ -1,12 +1,11 @@
 """A piece as the page draws it: triangles or discs, in the unit ball and its principal frame."""
 
-import io
 import json
 from dataclasses import replace
 
 import numpy as np
 
-from pcmamba.report.render import CLAY, discs, render_views
+from pcmamba.report.render import CLAY, as_jpeg, discs, render_views
 from pcmamba.scans.handling import InputHandling
 from pcmamba.scans.model_input import model_input
 from pcmamba.scans.sampling import first_copies, is_mesh, triangle_areas
@@ -46,11 +45,7 @@ def packed(scan: Scan) -> bytes:
 
 
 def thumbnail(cloud: np.ndarray) -> bytes:
-    from PIL import Image
-
-    picture = render_views(cloud, [(20.0, 15.0)], CLAY, THUMBNAIL)
-    Image.fromarray(picture).save(data := io.BytesIO(), "jpeg", quality=85)
-    return data.getvalue()
+    return as_jpeg(render_views(cloud, [(20.0, 15.0)], CLAY, THUMBNAIL), quality=85)
 
 
 def _lighter_cloud(scan: Scan) -> Scan:
