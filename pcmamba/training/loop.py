@@ -3,9 +3,8 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import count, takewhile
 
 import torch
 from torch import Tensor
@@ -101,10 +100,15 @@ class Loop:
         self.network.eval()
         return self.at
 
-    def _steps_from(self, begun: int) -> Iterable[int]:
-        if self.deadline:
-            return takewhile(lambda step: step < self.steps, count(begun))
-        return track(range(begun, self.steps), "Training", self.steps - begun)
+    def _steps_from(self, begun: int) -> Iterator[int]:
+        if not self.deadline:
+            yield from track(range(begun, self.steps), "Training", self.steps - begun)
+            return
+        step = begun
+        for percent in track(range(1, 101), "Training", 100):
+            while 100 * (step - begun) < percent * (self.steps - begun):
+                yield step
+                step += 1
 
     def _revise_plan(self, done: int) -> None:
         """All processes keep to the first one's clock."""
