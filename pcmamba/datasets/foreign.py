@@ -11,10 +11,10 @@ from pcmamba.scans.handling import InputHandling
 from pcmamba.scans.model_input import model_input
 
 
-def foreign_clouds(count: int, handling: InputHandling) -> tuple[np.ndarray, np.ndarray]:
-    """(count, handling.points, 3), and each point's label. They are the same every time."""
-    clouds = ordered_map(partial(_cloud, handling), range(count), count)
-    points, labels = zip(*track(clouds, "Making foreign objects", count))
+def foreign_clouds(numbers: range, handling: InputHandling) -> tuple[np.ndarray, np.ndarray]:
+    """(objects, handling.points, 3), and each point's label. A number always gives the same."""
+    clouds = ordered_map(partial(_cloud, handling), numbers, len(numbers))
+    points, labels = zip(*track(clouds, "Making foreign objects", len(numbers)))
     return np.stack(points), np.stack(labels)
 
 

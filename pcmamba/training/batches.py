@@ -138,8 +138,8 @@ class Batches:
         batch = self._augmented(self.source.draw(step, slice(rank, None, processes)))
         if self.settings.graft:
             batch = self._mixed(batch)
-        if count := self._foreign_count(step, len(batch.labels)):
-            batch = self._with_foreign(batch, count)
+        if self.settings.foreign:
+            batch = self._with_foreign(batch, self._foreign_count(step, len(batch.labels)))
         return replace(batch, share=len(batch.labels) * processes / self.size)
 
     def _augmented(self, batch: Batch) -> Batch:
@@ -170,7 +170,9 @@ class Batches:
         return math.floor((step + 1) * each_step + phase) - math.floor(step * each_step + phase)
 
     def _with_foreign(self, batch: Batch, count: int) -> Batch:
-        clouds, labels = self._foreign
+        clouds, labels = self._foreign  # all processes make them together, at the first step
+        if not count:
+            return batch
         chosen = torch.randint(len(clouds), (count,), device=self.device)
         objects = self._augmented(Batch(clouds[chosen], chosen, labels[chosen]))
         assert objects.parts is not None
@@ -180,7 +182,9 @@ class Batches:
     @cached_property
     def _foreign(self) -> tuple[Tensor, Tensor]:
         count = foreign_count(self.source.samples, self.settings)
-        clouds, labels = foreign_clouds(count, self.card.handling)
+        own = range(distributed.rank(), count, distributed.world_size())
+        made = distributed.all_gather(foreign_clouds(own, self.card.handling))
+        clouds, labels = (np.concatenate(each) for each in zip(*made))
         if real := self.source.foreign():
             clouds, labels = np.concatenate((clouds, real[0])), np.concatenate((labels, real[1]))
         return torch.from_numpy(clouds).to(self.device), torch.from_numpy(labels).to(self.device)

@@ -29,6 +29,7 @@ def batches_of(shapes, *settings):
 def test_the_share_of_foreign_objects_holds_on_average(shapes, monkeypatch, size, processes):
     stream = batches_of(shapes, "foreign=0.1", f"batch_size={size}")
     monkeypatch.setattr(distributed, "world_size", lambda: processes)
+    monkeypatch.setattr(distributed, "all_gather", lambda value: [value])
     drawn = []
     for rank in range(processes):
         monkeypatch.setattr(distributed, "rank", lambda rank=rank: rank)
@@ -63,7 +64,7 @@ def test_training_with_foreign_objects_makes_new_ones_unfamiliar(shapes, tmp_pat
         return Predictor(stored.network, stored.card)
 
     control, taught = trained(0), trained(0.5)
-    strangers = foreign_clouds(44, taught.card.handling)[0][24:]  # none was in training
+    strangers = foreign_clouds(range(24, 44), taught.card.handling)[0]  # none was in training
     prepared = open_set(shapes)
     pieces = prepared.points[prepared.rows("test"), :64]
     assert (taught.classes(pieces).energy > 0).mean() > 0.8

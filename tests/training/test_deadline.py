@@ -36,6 +36,11 @@ def clock(monkeypatch):
     return clock
 
 
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 def train(shapes, *settings, preset="terracotta", **options):
     settings = [*TIMED, "minutes=1.5", *settings]
     return pcmamba.finetune("mlgtm-small", preset=preset, data=shapes, settings=settings, **options)
@@ -86,3 +91,9 @@ def test_folds_share_the_time(shapes, clock):
 def test_epochs_beside_minutes_are_refused(shapes):
     with pytest.raises(UsageError, match="epochs cannot take effect"):
         train(shapes, "epochs=3")
+
+
+def test_two_processes_make_foreign_objects_together_and_stop_at_the_same_step(shapes):
+    """Either would leave a process waiting for the other, if they disagreed."""
+    result = train(shapes, "minutes=0.001", "foreign=0.1", device="cpu", devices=2)
+    assert result.epochs == 1 and result.calibration
