@@ -145,10 +145,10 @@ def test_an_interrupted_study_ends_like_an_unbroken_one(ablate, monkeypatch, tmp
         result = ablate("heads", model="manbo-small", only=["heads=4"], settings=sized, **options)
         return Run(result.rows[0].runs[0]).model_file.read_bytes()
 
-    def interrupt(loop, done):
+    def interrupt(loop, done, lr):
         if loop.task.settings.task == "classes":
             raise KeyboardInterrupt
-        end_epoch(loop, done)
+        end_epoch(loop, done, lr)
 
     sized, end_epoch = [each for each in MANBO if "heads" not in each], Loop._end_epoch
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
