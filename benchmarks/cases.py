@@ -90,7 +90,7 @@ def our_search(points: Tensor, count: int, k: int) -> Tensor:
 def patch_means(points: Tensor, neighbours: Tensor) -> Tensor:
     """What searches are compared by: it ignores the order of neighbours, and that of centres.
 
-    Two centres change places where their distances differ only by rounding.
+    Two centres can change places where their distances differ only by rounding.
     """
     means = ops.gather(points, neighbours).double().mean(2)
     return means.take_along_dim(means[..., :1].argsort(1), 1)

@@ -80,10 +80,10 @@ class Runs:
             self._sets[names] = next(same, opened)
         return new_job(model, preset, self._sets[names], *overrides)
 
-    def key(self, job: Job, without: frozenset[str] = frozenset()) -> str:
+    def key(self, job: Job) -> str:
         """A digest of the job's settings, its set, and the code and machine that it would use."""
         return digest(
-            job.settings.model_dump(mode="json", exclude=set(without)),
+            job.settings.model_dump(mode="json"),
             job.prepared.identity,
             environment(job.settings, self.device).model_dump(),
             str(torch.__version__),

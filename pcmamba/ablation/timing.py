@@ -1,8 +1,7 @@
 """A rehearsal of each run: a few timed steps show that it can start, and what it will cost."""
 
 import math
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
@@ -17,6 +16,7 @@ from pcmamba.models.file import MODEL_FILE, layouts, write_tensors
 from pcmamba.ops.process import training_process
 from pcmamba.progress import quietly, track
 from pcmamba.training.batches import batch_plan
+from pcmamba.training.deadline import usual_seconds
 from pcmamba.training.start import load_start
 from pcmamba.training.step import Stepper
 from pcmamba.training.tasks import Task, make_task
@@ -112,7 +112,7 @@ def _seconds_a_cloud(run: PlannedRun, device: torch.device) -> tuple[float, floa
         losses = (stepper(batches[step], 0.0)["loss"] for step in count())
         for _ in range(stepper.slow_steps - 1):
             next(losses)
-        return task, _usual_seconds(lambda: next(losses).item()) / size
+        return task, usual_seconds(lambda: next(losses).item()) / size
 
     with training_process(), quietly():
         size = min(whole, SMALL_BATCH) if device.type == "cpu" else whole
@@ -122,13 +122,5 @@ def _seconds_a_cloud(run: PlannedRun, device: torch.device) -> tuple[float, floa
             size = larger
             task, training = timed(size)
         task.network.eval()
-        scoring = _usual_seconds(lambda: task.scores(train[:size])) / size
+        scoring = usual_seconds(lambda: task.scores(train[:size])) / size
     return training * (1 + settings.foreign), scoring
-
-
-def _usual_seconds(work: Callable[[], object]) -> float:
-    """Of the second call: the first may compile kernels."""
-    work()
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start

@@ -73,15 +73,15 @@ def ablate(
     with session(device, backend, LESS_MEMORY) as own_device, training_process():
         name = Path(study).stem
 
-        def planned(options: Options) -> Experiment:
-            return Experiment(name, described, options, home, data_dir, own_device)
-
         def run(experiment: Experiment) -> Ablation:
             result = experiment.run()
             announce(write_report(result))
             return result
 
-        experiments = [planned(replace(options, preset=each)) for each in presets]
+        experiments = [
+            Experiment(name, described, replace(options, preset=each), home, data_dir, own_device)
+            for each in presets
+        ]
         results = [each.summary() if dry_run else run(each) for each in experiments]
     if len(results) == 1:
         return results[0]

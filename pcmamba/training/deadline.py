@@ -1,6 +1,7 @@
 """For a run with `minutes`: how many steps it will have made when its time is up."""
 
 import time
+from collections.abc import Callable
 
 from pcmamba.training.tasks import Task
 
@@ -32,14 +33,20 @@ class Deadline:
 
 
 def _validation_seconds(task: Task) -> float:
-    """Judged by a few clouds, after a call that may compile."""
+    """Judged by a few clouds."""
     count = len(task.splits.val) + len(task.splits.test)
     if not count:
         return 0.0
     some = task.splits.train[: min(count, TIMED_CLOUDS)]
     task.network.eval()
-    task.scores(some)
-    start = time.monotonic()
-    task.scores(some)
+    seconds = usual_seconds(lambda: task.scores(some))
     task.network.train()
-    return (time.monotonic() - start) * count / len(some)
+    return seconds * count / len(some)
+
+
+def usual_seconds(work: Callable[[], object]) -> float:
+    """Of the second call: the first may compile kernels."""
+    work()
+    start = time.monotonic()
+    work()
+    return time.monotonic() - start
