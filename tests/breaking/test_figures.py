@@ -12,7 +12,7 @@ from pcmamba.datasets.breaking.pieces import break_figure
 from pcmamba.datasets.breaking.posing import bone_transforms, skinned
 from pcmamba.datasets.breaking.remeshing import fused
 from pcmamba.datasets.breaking.synthetic import synthetic_figure
-from pcmamba.models.point_labels import ARM, BODY, HEAD, LEG
+from pcmamba.models.point_labels import ARM, BODY, HEAD, LEG, OTHER
 from pcmamba.scans.model_input import MIN_POINTS
 
 
@@ -21,13 +21,23 @@ from pcmamba.scans.model_input import MIN_POINTS
 def test_a_figure_has_its_parts_in_order_and_breaks(seed):
     rng = default_rng(seed)
     figure = synthetic_figure(rng)
-    assert set(figure.labels) == {ARM, BODY, HEAD, LEG}
+    assert set(figure.labels) - {OTHER} == {ARM, BODY, HEAD, LEG}
     leg, body, head = (figure.vertices[figure.labels == c, 1].mean() for c in (LEG, BODY, HEAD))
     assert leg < body < head
     assert 0.8 < np.ptp(figure.vertices[:, 1]) < 3
     for piece in break_figure(figure, rng, 8):
         assert len(piece.scan.vertices) >= 2 * MIN_POINTS
         assert np.isfinite(piece.scan.vertices).all()
+
+
+def test_some_figures_stand_on_a_plinth_that_is_not_of_the_figure():
+    figures = [synthetic_figure(default_rng(seed)) for seed in range(12)]
+    supported = [figure for figure in figures if OTHER in figure.labels]
+    assert 0 < len(supported) < len(figures)
+    for figure in supported:
+        heights = figure.vertices[:, 1]
+        assert figure.labels[heights.argmin()] == OTHER
+        assert heights[figure.labels == LEG].min() > heights.min() + 0.01
 
 
 @pytest.mark.parametrize("make", [synthetic_figure, foreign_object])

@@ -1,4 +1,3 @@
-import io
 import json
 import os
 import pickle
@@ -167,10 +166,11 @@ def test_a_few_shot_file_cannot_run_code(pcm):
 
 
 @pytest.mark.parametrize("protocol", range(2, 6))
-def test_pickled_arrays_are_rebuilt_without_calling_numpy(protocol):
+def test_pickled_arrays_are_rebuilt_without_calling_numpy(protocol, tmp_path):
     numbers = [np.arange(6, dtype=">f4").reshape(2, 3), np.arange(6).reshape(2, 3).T, np.int32(7)]
-    data = pickle.dumps([*numbers, np.array([None])], protocol)
-    *loaded, objects = load_arrays(io.BytesIO(data))
+    file = tmp_path / "arrays.pkl"
+    file.write_bytes(pickle.dumps([*numbers, np.array([None])], protocol))
+    *loaded, objects = load_arrays(file, "a list", list)
     assert all(map(np.array_equal, map(np.asarray, loaded), numbers))
     with pytest.raises(pickle.UnpicklingError, match="array of object"):
         np.asarray(objects)

@@ -19,7 +19,7 @@ from pcmamba.scans.scan import Scan
 SIZES = ["whole", "half", "quarter", "eighth"]
 SIZE_SHARES = [0.22, 0.28, 0.34, 0.16]
 HEAD_SIZE_SHARES = [0.22, 0.22, 0.28, 0.28]  # even a small piece of a head can be told
-KINDS = {"patch": 0.34, "shell": 0.3, "sherd": 0.18, "solid": 0.18}  # and their shares
+KINDS = {"patch": 0.3, "shell": 0.36, "sherd": 0.18, "solid": 0.16}  # and their shares
 WHOLE_FIGURES = 0.15  # the share of pieces that are the whole figure, or half of it
 LOST = 0.12  # the chance that such a figure lacks its arms; and so its head, legs and plinth
 OTHERS = 0.04  # the share that is cut from plinths and supports

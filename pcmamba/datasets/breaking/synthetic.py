@@ -17,12 +17,14 @@ from pcmamba.datasets.breaking.posing import (
 )
 from pcmamba.datasets.breaking.remeshing import coarsened, fused
 from pcmamba.datasets.breaking.shaping import bone_stretches, shaped, simplified, stylised
-from pcmamba.models.point_labels import ARM, BODY, HEAD, LEG
+from pcmamba.datasets.breaking.supports import supports
+from pcmamba.models.point_labels import ARM, BODY, HEAD, LEG, OTHER
 from pcmamba.scans.sampling import lengths
 from pcmamba.scans.scan import Scan
 
 # While a figure is built, its right limbs carry their class plus RIGHT.
-RIGHT = 4
+RIGHT = 8
+SUPPORTED = 0.6  # the share of re-meshed figures that stand on a plinth
 
 
 def synthetic_figure(rng: Generator) -> Scan:
@@ -52,6 +54,9 @@ def synthetic_figure(rng: Generator) -> Scan:
             layers.append((placed, np.full(len(placed.vertices), region)))
         if not lifelike and rng.random() < (0.4 if stance == "standing" else 0.15):
             layers.append(_robe(kit, mesh.vertices, rng))
+        if rng.random() < SUPPORTED:
+            for support in supports(kit, mesh.vertices, stance, rng):
+                layers.append((support, np.full(len(support.vertices), OTHER)))
         mesh, regions = _fuse(layers, log_uniform(rng, 0.008, 0.013 if lifelike else 0.02))
     if rng.random() < 0.25:
         mesh, regions = coarsened(mesh, regions, log_uniform(rng, 0.014, 0.034))

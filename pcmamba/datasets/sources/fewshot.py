@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,6 @@ from pcmamba.datasets.sources.modelnet import CLASSES, HALVES, HANDLING
 from pcmamba.datasets.sources.pickles import load_arrays
 from pcmamba.datasets.sources.stacks import check_clouds, cloud_scan, whole_numbers
 from pcmamba.datasets.splits import SplitRules
-from pcmamba.errors import PcmError
 from pcmamba.scans.folders import files_below
 
 OFFICIAL = {"train": 4500, "test": 6000}  # ten folds each of 5 and 10 ways, 10 and 20 shots
@@ -36,7 +36,7 @@ def convert(request: SourceOptions) -> Conversion:
 
 
 def _entries(file: Path, episode: str) -> Iterator[Entry]:
-    for half, shapes in _load(file).items():
+    for half, shapes in load_arrays(file, "a few-shot fold", _halves).items():
         for row, (points, label) in enumerate(shapes):
             name = f"{file}[{half} {row}]"
             check_clouds(points[None], name)
@@ -51,14 +51,9 @@ def _entries(file: Path, episode: str) -> Iterator[Entry]:
             )
 
 
-def _load(file: Path) -> dict[Split, list[tuple[np.ndarray, np.ndarray]]]:
+def _halves(fold: Any) -> dict[Split, list[tuple[np.ndarray, np.ndarray]]]:
     """Each shape is stored as (points, label within the episode, ModelNet40 label)."""
-    with file.open("rb") as opened:
-        try:
-            fold = load_arrays(opened)
-            return {
-                half: [(np.asarray(points), np.asarray(label)) for points, _, label in fold[half]]
-                for half in HALVES
-            }
-        except Exception as error:  # a damaged pickle can raise nearly anything
-            raise PcmError(f"{file}: not a few-shot fold ({error}). Download it again.") from None
+    return {
+        half: [(np.asarray(points), np.asarray(label)) for points, _, label in fold[half]]
+        for half in HALVES
+    }

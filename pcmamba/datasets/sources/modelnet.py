@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -77,20 +78,17 @@ def _caches(files: list[Path]) -> dict[Split, Path]:
 
 
 def _cached(file: Path, half: Split) -> Iterator[Entry]:
-    """The file is a pickle of two lists: the clouds, with their normals, and the labels."""
-    with file.open("rb") as opened:
-        try:
-            clouds, labels = load_arrays(opened)
-            shapes = [(np.asarray(c), np.asarray(n)) for c, n in zip(clouds, labels, strict=True)]
-        except MemoryError:  # which a wrong length in the file also gives
-            raise PcmError(f"{file}: damaged, or too large for the free memory.") from None
-        except Exception as error:  # a damaged pickle can raise nearly anything
-            raise PcmError(f"{file}: not ModelNet40 ({error}). Download it again.") from None
-    for row, (points, label) in enumerate(shapes):
+    for row, (points, label) in enumerate(load_arrays(file, "ModelNet40", _shapes)):
         name = f"{file}[{row}]"
         check_clouds(points[None], name)
         number = whole_numbers(label, (), len(CLASSES), f"{name}: the label")
         yield Entry(f"{half}/{row}", name, cloud_scan(points, name), CLASSES[int(number)], half)
+
+
+def _shapes(stored: Any) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The cache holds two lists: the clouds, with their normals, and the labels."""
+    clouds, labels = stored
+    return [(np.asarray(c), np.asarray(n)) for c, n in zip(clouds, labels, strict=True)]
 
 
 def _conversion(entries: list[Entry], handling: InputHandling) -> Conversion:

@@ -1,9 +1,13 @@
 """Reads a pickle of numpy arrays without letting it call anything, numpy included."""
 
 import pickle
-from typing import Any, BinaryIO
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+
+from pcmamba.errors import PcmError
 
 
 class _Call:
@@ -55,6 +59,12 @@ class _ArraysOnly(pickle.Unpickler):
         return lambda *arguments: _STAND_INS[name](*arguments)  # type: ignore[operator]
 
 
-def load_arrays(file: BinaryIO) -> Any:
-    """Plain containers and numbers. `np.asarray` turns each stored array into a real one."""
-    return _ArraysOnly(file).load()
+def load_arrays[T](file: Path, meant: str, unpack: Callable[[Any], T]) -> T:
+    """`unpack` gets plain containers and numbers. `np.asarray` makes a stored array a real one."""
+    with file.open("rb") as opened:
+        try:
+            return unpack(_ArraysOnly(opened).load())
+        except MemoryError:  # which a wrong length in the file also gives
+            raise PcmError(f"{file}: damaged, or too large for the free memory.") from None
+        except Exception as error:  # a damaged pickle can raise nearly anything
+            raise PcmError(f"{file}: not {meant} ({error}). Download it again.") from None
