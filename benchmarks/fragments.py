@@ -19,6 +19,7 @@ from plain_pieces import (
     CLASSES,
     SIZES,
     PlainPiece,
+    parts,
     plain_pieces,
     read_figure,
     subset,
@@ -121,6 +122,12 @@ def loose_pieces(model: Classifier, material: Material) -> str:
             sherds = thick_eighths(subset(mesh, np.flatnonzero(above)), np.random.default_rng(seed))
             eighths = groups.setdefault("Eighths of those heads, as thick sherds", [])
             eighths += [(scan_of(sherd), "head") for sherd in sherds]
+    for seed, row in enumerate(material.museum("labelled")):
+        for label, part in parts(*read_figure(material.path(row))):
+            if CLASSES[label] == "head":
+                sherds = thick_eighths(part, np.random.default_rng(seed))
+                eighths = groups.setdefault("Eighths of the statues' heads, likewise", [])
+                eighths += [(scan_of(sherd), "head") for sherd in sherds]
     for seed, (number, label) in enumerate({} if material.validation else VENUS.items()):
         scan = posed(material.figures / "broken" / f"venus-{number}.ply", seed)
         groups.setdefault("Really broken pieces of a figurine", []).append((scan, label))

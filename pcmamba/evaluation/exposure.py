@@ -59,6 +59,8 @@ def _exposure(prepared: PreparedSet, lineage: Lineage) -> Exposure:
     hashes = digests(sample.hash for sample in samples)
     statues = digests(sample.group for sample in samples)
     has_statue = np.array([bool(sample.group) for sample in samples], bool)
+    # A made-up figure is named by its seed, and is the same body with or without a plinth.
+    is_made_up = prepared.index.kind == "synthetic"
     certain, tolerated, by_unnamed, namesakes = np.zeros((4, len(samples)), bool)
     for seen in lineage:
         copies = seen.has_hashes(hashes)
@@ -71,7 +73,7 @@ def _exposure(prepared: PreparedSet, lineage: Lineage) -> Exposure:
         mates = has_statue & np.isin(statues, statues[pieces])
         named = has_statue & seen.has_statues(statues)
         # Names hold within one source, or where a known piece shows that they are the same.
-        if seen.has_source(source_of(prepared)) or (named & mates).any():
+        if is_made_up or seen.has_source(source_of(prepared)) or (named & mates).any():
             certain |= named
         else:
             namesakes |= named

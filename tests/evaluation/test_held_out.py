@@ -203,10 +203,14 @@ def test_a_given_split_stays_whole_for_its_own_twins_only():
     assert (len(pretrained.subset), pretrained.overlap) == (5, 2)
 
 
-def test_the_bundled_model_is_not_scored_on_its_own_figures():
-    pcmamba.prepare("synthetic", figures=2, pieces=2)
-    with pytest.raises(PcmError, match=r"has seen all 4 .* --seed"):
+@pytest.mark.parametrize("seed", range(5))
+def test_the_bundled_model_is_not_scored_on_its_own_figures(seed):
+    pcmamba.prepare("synthetic", figures=2, pieces=2, seed=seed)
+    with pytest.raises(PcmError, match=r"has seen all \d .* --seed"):
         pcmamba.evaluate("bundled", data="synthetic", split="all")
+
+
+def test_the_bundled_model_is_scored_on_figures_of_another_seed():
     pcmamba.prepare("synthetic", figures=2, pieces=2, seed=987, name="others")
     others = open_set("others")
     assert held_out(others, "all", lineage_of("bundled", others), "bundled").left_out == 0
