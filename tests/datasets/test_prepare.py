@@ -226,8 +226,9 @@ def test_a_second_command_on_the_same_set_is_refused(pcm, scans):
 
 
 def test_synthetic_pieces_are_split_by_figure_and_repeat_with_the_seed(pcm, monkeypatch):
-    # A whole figure is named by its largest part, which would upset the even classes.
+    # Whole figures, named by their largest part, and plinths would upset the even classes.
     monkeypatch.setattr("pcmamba.datasets.breaking.pieces.WHOLE_FIGURES", 0)
+    monkeypatch.setattr("pcmamba.datasets.breaking.pieces.OTHERS", 0)
     pcm("prepare", "synthetic", "--figures", 4, "--pieces", 4)
     pcm("prepare", "synthetic", "--figures", 1, "--pieces", 4, "--name", "same")
     pcm("prepare", "synthetic", "--figures", 1, "--pieces", 4, "--name", "other", "--seed", 1)

@@ -49,6 +49,8 @@ def awkward(real_data):
 
 @pytest.mark.parametrize(("twin", "name"), [(t, n) for t, names in TWINS.items() for n in names])
 def test_an_awkward_file_equals_its_clean_twin(awkward, twin, name):
+    if name.endswith((".wrl", ".vtk")):
+        pytest.importorskip("vtkmodules")  # the `test` extra goes without it
     scan, clean = awkward(name), awkward(twin)
     np.testing.assert_allclose(scan.vertices, clean.vertices, atol=1e-5)
     assert np.array_equal(scan.faces, clean.faces)
