@@ -46,7 +46,7 @@ def _footprint(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _plinth(standing: np.ndarray, floor: float, rng: Generator) -> Mesh:
     middle, half = _footprint(standing)
-    squareness = rng.choice([2, 4, 20])
+    squareness = float(rng.choice([2, 4, 20]))
     half = half * (1.3 if squareness == 2 else 1) + rng.uniform(0.01, 0.12, 2)
     height = log_uniform(rng, 0.04, 0.3)
     return _column(middle, half, (floor - height, floor), squareness, rng)
@@ -56,7 +56,9 @@ def _seat(thighs: np.ndarray, floor: float, rng: Generator) -> Mesh:
     middle, half = _footprint(thighs)
     top = max(np.quantile(thighs[:, 1], 0.1), floor + 0.1)
     half = half + rng.uniform(0, 0.12, 2)
-    return _column(middle - [0, 0.06], half, (floor - 0.02, top), rng.choice([2, 4, 20]), rng)
+    return _column(
+        middle - [0, 0.06], half, (floor - 0.02, top), float(rng.choice([2, 4, 20])), rng
+    )
 
 
 def _stump(kit: Kit, posed: np.ndarray, floor: float, rng: Generator) -> Mesh:
@@ -69,7 +71,7 @@ def _stump(kit: Kit, posed: np.ndarray, floor: float, rng: Generator) -> Mesh:
     middle += (half + 0.6 * radius) * [side * np.cos(angle), -np.sin(angle)]
     top = max(posed[leg, 1].mean(), floor + 0.2)
     half = radius * rng.uniform(0.8, 1.2, 2)
-    return _column(middle, half, (floor - 0.02, top), rng.choice([2, 2, 2, 20]), rng)
+    return _column(middle, half, (floor - 0.02, top), float(rng.choice([2, 2, 2, 20])), rng)
 
 
 def _back_slab(trunk: np.ndarray, floor: float, rng: Generator) -> Mesh:
@@ -78,12 +80,12 @@ def _back_slab(trunk: np.ndarray, floor: float, rng: Generator) -> Mesh:
     middle[1] -= half[1] + 0.4 * thickness
     top = max(trunk[:, 1].max() + rng.uniform(-0.5, 0.15), floor + 0.2)
     half = np.array([half[0] * rng.uniform(0.5, 1.7), thickness])
-    return _column(middle, half, (floor - 0.02, top), rng.choice([3, 20]), rng)
+    return _column(middle, half, (floor - 0.02, top), float(rng.choice([3, 20])), rng)
 
 
 def _under_hand(kit: Kit, posed: np.ndarray, floor: float, rng: Generator) -> Mesh:
     """A staff, or a shield or cloth that hangs from the hand."""
-    joint = kit.joint["middle_01" + rng.choice(["_l", "_r"])]
+    joint = kit.joint[str(rng.choice(["middle_01_l", "middle_01_r"]))]
     palm = posed[kit.skin[:, joint] > 0.3].mean(0)
     if rng.random() < 0.4:
         half, heights = np.full(2, rng.uniform(0.02, 0.04)), (floor - 0.02, palm[1] + 0.15)
