@@ -206,7 +206,7 @@ def test_a_given_split_stays_whole_for_its_own_twins_only():
 @pytest.mark.parametrize("seed", range(5))
 def test_the_bundled_model_is_not_scored_on_its_own_figures(seed):
     pcmamba.prepare("synthetic", figures=2, pieces=2, seed=seed)
-    with pytest.raises(PcmError, match=r"has seen all \d .* --seed"):
+    with pytest.raises(PcmError, match=r"has seen all 4 .* --seed"):
         pcmamba.evaluate("bundled", data="synthetic", split="all")
 
 
