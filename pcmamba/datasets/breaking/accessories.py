@@ -15,6 +15,7 @@ from pcmamba.datasets.breaking.geometry import (
     Y,
     Z,
     blob,
+    bounds,
     lathe,
     loft,
     outline,
@@ -29,7 +30,7 @@ def worn(
     kit: Kit, vertices: np.ndarray, lifelike: bool, rng: Generator
 ) -> Iterator[tuple[str, Mesh]]:
     """Accessories for a figure in the rest pose, each with the joint that carries it."""
-    centre, radii = _bounds(vertices[kit.vertices[:, 1] > 1.46])
+    centre, radii = bounds(vertices[kit.vertices[:, 1] > 1.46])
     hatted = rng.random() < (0.12 if lifelike else 0.55)
     for mesh in (*_hair(rng), *(_hat(rng) if hatted else ())):
         yield "head", mesh.placed(radii, centre)
@@ -40,7 +41,7 @@ def worn(
     for side, sign in (("_l", 1), ("_r", -1)):
         if shod:
             foot = (kit.vertices[:, 1] < 0.06) & (kit.vertices[:, 0] * sign > 0)
-            centre, radii = _bounds(vertices[foot])
+            centre, radii = bounds(vertices[foot])
             yield "foot" + side, shoe.placed(radii, centre)
         palm = vertices[kit.skin[:, kit.joint["middle_01" + side]] > 0.3].mean(0)
         if mittens:
@@ -49,11 +50,6 @@ def worn(
             across = swing(Y, kit.at("index_01" + side) - kit.at("pinky_01" + side))
             stump = blob(4).placed([0.02, rng.uniform(0.06, 0.13), 0.02], palm, across)
             yield "hand" + side, stump
-
-
-def _bounds(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    low, high = points.min(0), points.max(0)
-    return (low + high) / 2, (high - low) / 2
 
 
 def _hair(rng: Generator) -> Iterator[Mesh]:

@@ -69,6 +69,12 @@ def unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.maximum(lengths(vectors), 1e-20)[..., None]
 
 
+def bounds(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The middle of the bounding box, and half its extent."""
+    low, high = points.min(0), points.max(0)
+    return (low + high) / 2, (high - low) / 2
+
+
 def face_vectors(mesh: Mesh) -> np.ndarray:
     """Each face's normal, as long as the face is large."""
     a, b, c = (mesh.vertices.take(corner, 0) for corner in mesh.faces.T)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.random import Generator
 
-from pcmamba.datasets.breaking.geometry import Mesh, Waves, Y, loft, log_uniform, outline
+from pcmamba.datasets.breaking.geometry import Mesh, Waves, Y, bounds, loft, log_uniform, outline
 from pcmamba.datasets.breaking.kit import Kit
 from pcmamba.models.point_labels import ARM
 
@@ -40,8 +40,7 @@ def _between(kit: Kit, low: float, high: float) -> np.ndarray:
 
 def _footprint(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The middle and half the extent, along x and z."""
-    low, high = points[:, GROUND].min(0), points[:, GROUND].max(0)
-    return (low + high) / 2, (high - low) / 2
+    return bounds(points[:, GROUND])
 
 
 def _plinth(standing: np.ndarray, floor: float, rng: Generator) -> Mesh:
