@@ -7,7 +7,7 @@ museum's validation files and the even-numbered subjects of psb, and no really b
 """
 
 import argparse
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -110,27 +110,28 @@ def humans(model: Classifier, material: Material) -> str:
     return accuracy_table(model, cut([path for path in meshes if path.stem != UNLABELLED_ARMS]))
 
 
+def head_sherds(head: trimesh.Trimesh, seed: int) -> list[tuple[Scan, str]]:
+    return [(scan_of(sherd), "head") for sherd in thick_eighths(head, np.random.default_rng(seed))]
+
+
 def loose_pieces(model: Classifier, material: Material) -> str:
-    groups: dict[str, list[tuple[Scan, str]]] = {}
+    groups: dict[str, list[tuple[Scan, str]]] = defaultdict(list)
     for seed, row in enumerate(material.museum("pieces")):
         is_head = row["label"] == "head"
         name = "Heads, on their mounts" if is_head else "Hands and feet"
-        groups.setdefault(name, []).append((posed(material.path(row), seed), row["label"]))
+        groups[name].append((posed(material.path(row), seed), row["label"]))
         if is_head:
             mesh = trimesh.load(material.path(row), process=False)
             above = mesh.triangles_center[:, 1] > float(row["mount_below_y"] or "-inf")
-            sherds = thick_eighths(subset(mesh, np.flatnonzero(above)), np.random.default_rng(seed))
-            eighths = groups.setdefault("Eighths of those heads, as thick sherds", [])
-            eighths += [(scan_of(sherd), "head") for sherd in sherds]
+            head = subset(mesh, np.flatnonzero(above))
+            groups["Eighths of those heads, as thick sherds"] += head_sherds(head, seed)
     for seed, row in enumerate(material.museum("labelled")):
         for label, part in parts(*read_figure(material.path(row))):
             if CLASSES[label] == "head":
-                sherds = thick_eighths(part, np.random.default_rng(seed))
-                eighths = groups.setdefault("Eighths of the statues' heads, likewise", [])
-                eighths += [(scan_of(sherd), "head") for sherd in sherds]
+                groups["Eighths of the statues' heads, likewise"] += head_sherds(part, seed)
     for seed, (number, label) in enumerate({} if material.validation else VENUS.items()):
         scan = posed(material.figures / "broken" / f"venus-{number}.ply", seed)
-        groups.setdefault("Really broken pieces of a figurine", []).append((scan, label))
+        groups["Really broken pieces of a figurine"].append((scan, label))
 
     rows = []
     for name, pairs in groups.items():

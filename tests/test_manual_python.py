@@ -27,12 +27,16 @@ def run_page(name):
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("PCM_DATA", raising=False)
+
+
+@pytest.fixture
+def scans(folder):
     tiny.write_classes("scans", count=6, names=tiny.SHAPES[:2])
     for name in "fragment.ply", "tray.ply", "statue.ply", "chair.ply":
         shutil.copyfile(ROOT / "examples" / "fragment.ply", name)
 
 
-def test_the_python_interface():
+def test_the_python_interface(scans):
     clouds = np.stack([tiny.piece(tiny.SHAPES[n % 2], n, 1024) for n in range(48)])
     np.savez("shapes.npz", points=clouds, labels=np.arange(48) % 2)
     pcmamba.prepare("arrays", "shapes.npz", name="modelnet40")
@@ -45,7 +49,7 @@ def test_the_python_interface():
     assert pcmamba.load("mine.safetensors").card.classes == names["train"].classes
 
 
-def test_classifying(monkeypatch):
+def test_classifying(scans, monkeypatch):
     served = []
     monkeypatch.setattr(pcmamba, "review_scans", served.append)  # it would wait for Ctrl-C
     shutil.copytree(ROOT / "pcmamba" / "models" / "bundled", "runs/mine")
