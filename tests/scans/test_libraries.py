@@ -195,6 +195,22 @@ def test_usd_includes_files_from_its_own_folder_alone(tmp_path):
         read_with("./other.usda")
 
 
+def test_usd_with_key_frames_is_read_at_the_first(tmp_path):
+    pytest.importorskip("pxr")
+    (tmp_path / "a.usda").write_text(
+        f"""#usda 1.0
+def Mesh "square" {{
+    double3 xformOp:translate.timeSamples = {{1: (0, 0, 7), 2: (0, 0, 9)}}
+    uniform token[] xformOpOrder = ["xformOp:translate"]
+    point3f[] points.timeSamples = {{1: {list(map(tuple, SQUARE))}}}
+    int[] faceVertexCounts = [4]
+    int[] faceVertexIndices = [0, 2, 3, 1]
+}}
+"""
+    )
+    assert (read_scan(tmp_path / "a.usda").vertices == np.add(SQUARE, [0, 0, 7])).all()
+
+
 def test_usdz_takes_colours_from_the_image_inside_it(tmp_path):
     pytest.importorskip("pxr")
     write_image(tmp_path / "paint.png")

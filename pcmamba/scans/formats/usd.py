@@ -1,5 +1,6 @@
 """USDZ and the other forms of USD, through Pixar's own library."""
 
+import sys
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from pcmamba.scans.formats.source import Source, is_absolute, missing, outside
 from pcmamba.scans.scan import Scan
 
 PER_VERTEX = ("vertex", "varying")
+FIRST_FRAME = -sys.float_info.max  # asked for no time, USD ignores a value that has key frames
 
 
 def read_usd(source: Source) -> Scan:
@@ -32,7 +34,7 @@ def _read(source: Source) -> Scan:
     except Tf.ErrorException, AttributeError:
         raise ValueError("the USD library cannot open it") from None
     parts, total = [], 0
-    transforms = UsdGeom.XformCache()
+    transforms = UsdGeom.XformCache(FIRST_FRAME)
     for prim in stage.Traverse(Usd.TraverseInstanceProxies()):
         if prim.IsA(UsdGeom.PointInstancer):
             raise PcmError("uses a point instancer, which is not read. Export it as PLY or GLB.")
@@ -67,22 +69,23 @@ def _is_shown(prim: Any) -> bool:
 
     shape = UsdGeom.Imageable(prim)
     is_stand_in = shape.ComputePurpose() in ("proxy", "guide")
-    return shape.ComputeVisibility() != "invisible" and not is_stand_in
+    return shape.ComputeVisibility(FIRST_FRAME) != "invisible" and not is_stand_in
 
 
 def _part(prim: Any, source: Source) -> Scan:
     from pxr import UsdGeom
 
     def values(name: str, dtype: type) -> np.ndarray:
-        return np.array(prim.GetAttribute(name).Get() or [], dtype)
+        return np.array(prim.GetAttribute(name).Get(FIRST_FRAME) or [], dtype)
 
     shape = UsdGeom.PointBased(prim)
     part = Scan(values("points", np.float64).reshape(-1, 3))
-    if shape.GetNormalsInterpolation() in PER_VERTEX and shape.GetNormalsAttr().Get():
+    if shape.GetNormalsInterpolation() in PER_VERTEX and shape.GetNormalsAttr().Get(FIRST_FRAME):
         part = replace(part, normals=values("normals", np.float32))
     paint = shape.GetDisplayColorPrimvar()
     if paint.GetInterpolation() in PER_VERTEX:
-        part = replace(part, colours=as_colours(np.array(paint.ComputeFlattened() or [])))
+        colours = np.array(paint.ComputeFlattened(FIRST_FRAME) or [])
+        part = replace(part, colours=as_colours(colours))
     if not prim.IsA(UsdGeom.Mesh):
         return part
     corners, sizes = values("faceVertexIndices", np.int64), values("faceVertexCounts", np.int64)
@@ -114,7 +117,7 @@ def _texture_colours(prim: Any, corners: np.ndarray, count: int) -> np.ndarray:
     image = textures.decode_image(bytes(resolver.OpenAsset(found).GetBuffer()))
     primvars = UsdGeom.PrimvarsAPI(prim).GetPrimvarsWithValues()
     uv = next(p for p in primvars if p.GetTypeName().type == Sdf.ValueTypeNames.Float2Array.type)
-    pixels = textures.look_up(image, np.array(uv.ComputeFlattened()))
+    pixels = textures.look_up(image, np.array(uv.ComputeFlattened(FIRST_FRAME)))
     if uv.GetInterpolation() in PER_VERTEX:
         return pixels
     colours = np.zeros((count, 3), np.uint8)
