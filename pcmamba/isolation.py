@@ -20,7 +20,8 @@ def isolated(device: torch.device) -> Iterator[None]:
         torch.random.fork_rng(accelerators, device_type=device.type),
         torch.inference_mode(False),
         torch.enable_grad(),
-        torch.autocast(device.type, enabled=False),
+        # Autocast keeps its copies of the weights until the outermost block ends, which is this one.
+        torch.autocast(device.type, enabled=False, cache_enabled=False),
     ):
         dtype = torch.get_default_dtype()
         torch.set_default_dtype(torch.float32)

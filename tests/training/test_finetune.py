@@ -242,3 +242,14 @@ def test_every_task_trains_in_bfloat16(tmp_path, model):
     for run in runs:
         first, second = Run(run).history
         assert second["loss"] < first["loss"]
+
+
+def test_bfloat16_steps_see_the_weights_as_they_change(tmp_path):
+    def last_loss(precision):
+        settings = [f"precision={precision}", "epochs=2", "min_steps=8", "optimizer=adamw"]
+        run = tiny.train_classes(tmp_path / precision, "mlgtm-small", settings)
+        return Run(run).history[-1]["loss"]
+
+    # Only torch's own products use autocast's cache, and they are the ones that a GPU runs.
+    with pcmamba.ops.use_backend("reference"):
+        assert last_loss("bfloat16") == pytest.approx(last_loss("float32"), rel=0.05)
