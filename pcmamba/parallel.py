@@ -8,6 +8,7 @@ import os
 import signal
 import threading
 import time
+import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future
@@ -129,6 +130,8 @@ def _pooled[T, R](
     # not run the caller's script again.
     from joblib.externals.loky import ProcessPoolExecutor
 
+    # Where psutil is installed, loky replaces a worker that has grown, as by importing torch.
+    warnings.filterwarnings("ignore", "A worker stopped while some jobs", UserWarning)
     pool = ProcessPoolExecutor(
         workers, initializer=_start_worker, initargs=(os.getpid(),), env=WORKER_ENVIRONMENT
     )

@@ -65,6 +65,22 @@ def test_a_script_without_a_main_guard_runs_once_under_spawn(tmp_path):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="signals a process group")
+def test_a_worker_that_is_replaced_for_its_size_is_not_mentioned(tmp_path):
+    """loky watches its workers' memory wherever it finds psutil. This one sees it grow."""
+    (tmp_path / "psutil.py").write_text(
+        "import time\n"
+        "class Process:\n"
+        "    def __init__(self, pid): self.rss = time.time() * 1e9\n"
+        "    def memory_info(self): return self\n"
+    )
+    work = "lambda _: time.sleep(0.5) or os.getpid()"
+    script = EAGER + f"print(len(set(parallel.ordered_map({work}, range(14), 14))))"
+    variables = os.environ | {"PYTHONPATH": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", script], env=variables, capture_output=True)
+    assert int(done.stdout) > 3
+    assert not done.stderr
+
+
 def test_ctrl_c_stops_the_workers_quietly():
     code = EAGER + (
         "try:\n"
