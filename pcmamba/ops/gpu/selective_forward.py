@@ -7,23 +7,18 @@ from triton.language import constexpr, tensor
 from pcmamba.ops.gpu.steps import (
     STEPS,
     across_segments,
-    cells_of,
-    decay,
-    outer,
-    own_planes,
-    own_rows,
+    advance,
+    exists,
+    load_steps,
     own_segment,
-    read_steps,
-    stage,
     step_sizes,
-    write_step,
 )
 from pcmamba.ops.gpu.tiles import LOG2_E, load, sigmoid
 
 
 @triton.jit
 def outputs(
-    dt: tensor, dt_stride: tensor, A: tensor, bias: tensor, stages: tensor,
+    dt: tensor, dt_stride: tensor, A: tensor, bias: tensor,
     length: tensor, channels: tensor, states: tensor, segments: tensor, span: tensor,
     x: tensor, x_stride: tensor, B: tensor, B_stride: tensor, C: tensor, C_stride: tensor,
     D: tensor, gate: tensor, gate_stride: tensor,
@@ -32,7 +27,6 @@ def outputs(
 ) -> None:  # fmt: skip
     """Also keeps the state with which each chunk begins, as (channels, states)."""
     cloud, segment, _, channel = own_segment(channels, segments, CHANNELS)
-    at_step, at_push, at_y, at_B, at_C = own_planes(stages, CHUNK, CHANNELS, STATES)
     state = tl.arange(0, STATES)
     is_channel, is_state = channel < channels, state < states
     cell = channel[:, None] * states + state[None, :]
@@ -42,52 +36,41 @@ def outputs(
     shift, skip = load(bias + channel, is_channel), load(D + channel, is_channel)
     h = tl.full((CHANNELS, STATES), 0.0, tl.float32)
     if summaries is not None:
-        earliest = summaries + cloud * segments * 2 * cells + cell
-        h = across_segments(earliest, segment, 2 * cells, cells, is_cell)
+        first = summaries + cloud * segments * 2 * cells + cell
+        h = across_segments(first, segment, 2 * cells, cells, is_cell)
 
     checkpoints += cloud * ((length + CHUNK - 1) // CHUNK) * cells
-    for first in range(segment * span, tl.minimum((segment + 1) * span, length), CHUNK):
-        tl.store(checkpoints + tl.cast(first // CHUNK, tl.int64) * cells + cell, h, is_cell)
-        row, is_row = own_rows(cloud, first, length, CHUNK)
-        is_wide, is_narrow = is_row & is_channel, is_row & is_state
-        step = step_sizes(load(dt + row * dt_stride + channel, is_wide) + shift, is_wide)
-        u = load(x + row * x_stride + channel, is_wide)
-        stage(at_step, step)
-        stage(at_push, step * u)
-        stage(at_B, load(B + row * B_stride + state, is_narrow))
-        stage(at_C, load(C + row * C_stride + state, is_narrow))
-        tl.debug_barrier()
-
-        for start in range(0, tl.minimum(CHUNK, length - first), STEPS):
-            steps = read_steps(at_step, start, CHANNELS)
-            pushes = read_steps(at_push, start, CHANNELS)
-            Bs, Cs = read_steps(at_B, start, STATES), read_steps(at_C, start, STATES)
-            for t in tl.static_range(STEPS):
-                h = decay(steps[t], rates) * h + outer(pushes[t], Bs[t])
-                write_step(at_y, start + t, tl.sum(h * Cs[t][None, :], 1))
-        tl.debug_barrier()
-
-        out = load(cells_of(at_y, CHUNK, CHANNELS), is_wide) + skip * u
+    end = tl.minimum((segment + 1) * span, length)
+    for start in range(segment * span, end, STEPS):
+        row, left = cloud * length + start, length - start
+        raw = load_steps(dt + row * dt_stride + channel, dt_stride, is_channel, left)
+        u = load_steps(x + row * x_stride + channel, x_stride, is_channel, left)
+        Bs = load_steps(B + row * B_stride + state, B_stride, is_state, left)
+        Cs = load_steps(C + row * C_stride + state, C_stride, is_state, left)
         if gate is not None:
-            z = load(gate + row * gate_stride + channel, is_wide)
-            out *= z * sigmoid(z)
-        tl.store(y + row * channels + channel, out, is_wide)
+            z = load_steps(gate + row * gate_stride + channel, gate_stride, is_channel, left)
+        if start % CHUNK == 0:
+            tl.store(checkpoints + tl.cast(start // CHUNK, tl.int64) * cells + cell, h, is_cell)
+        for t in tl.static_range(STEPS):
+            h = advance(h, rates, step_sizes(raw[t] + shift, t < left), u[t], Bs[t])
+            out = tl.sum(h * Cs[t][None, :], 1) + skip * u[t]
+            if gate is not None:
+                out *= z[t] * sigmoid(z[t])
+            tl.store(y + (row + t) * channels + channel, out, exists(is_channel, t, left))
 
 
 @triton.jit
 def summarise(
-    dt: tensor, dt_stride: tensor, A: tensor, bias: tensor, stages: tensor,
+    dt: tensor, dt_stride: tensor, A: tensor, bias: tensor,
     length: tensor, channels: tensor, states: tensor, segments: tensor, span: tensor,
     x: tensor, x_stride: tensor, B: tensor, B_stride: tensor, gate: tensor, gate_stride: tensor,
-    summaries: tensor, BACKWARD: constexpr,
-    CHUNK: constexpr, CHANNELS: constexpr, STATES: constexpr,
+    summaries: tensor, BACKWARD: constexpr, CHANNELS: constexpr, STATES: constexpr,
 ) -> None:  # fmt: skip
     """A segment's whole decay, and the state in which it ends if it begins at zero.
 
     BACKWARD does the same for the state's gradient: x is then y's gradient, and B is C.
     """
     cloud, segment, _, channel = own_segment(channels, segments, CHANNELS)
-    at_step, at_push, _at_y, at_B, _at_C = own_planes(stages, CHUNK, CHANNELS, STATES)
     state = tl.arange(0, STATES)
     is_channel, is_state = channel < channels, state < states
     cell = channel[:, None] * states + state[None, :]
@@ -96,37 +79,28 @@ def summarise(
     h = tl.full((CHANNELS, STATES), 0.0, tl.float32)
     elapsed = tl.full((CHANNELS,), 0.0, tl.float32)
 
-    chunks = (tl.minimum(span, length - segment * span) + CHUNK - 1) // CHUNK
-    for done in range(chunks):
-        first = segment * span + (chunks - 1 - done if BACKWARD else done) * CHUNK
-        row, is_row = own_rows(cloud, first, length, CHUNK)
-        is_wide = is_row & is_channel
-        step = step_sizes(load(dt + row * dt_stride + channel, is_wide) + shift, is_wide)
-        push = load(x + row * x_stride + channel, is_wide)
-        if not BACKWARD:
-            push *= step
-        elif gate is not None:
-            z = load(gate + row * gate_stride + channel, is_wide)
-            push *= z * sigmoid(z)
-        elapsed += tl.sum(step, 0)
-        stage(at_step, step)
-        stage(at_push, push)
-        stage(at_B, load(B + row * B_stride + state, is_row & is_state))
-        tl.debug_barrier()
-
-        turns = (tl.minimum(CHUNK, length - first) + STEPS - 1) // STEPS
-        for turn in range(turns):
-            start = (turns - 1 - turn if BACKWARD else turn) * STEPS
-            steps = read_steps(at_step, start, CHANNELS)
-            pushes, Bs = read_steps(at_push, start, CHANNELS), read_steps(at_B, start, STATES)
-            if BACKWARD:
-                for t in tl.static_range(STEPS - 1, -1, -1):
-                    h = decay(steps[t], rates) * (h + outer(pushes[t], Bs[t]))
-            else:
-                for t in tl.static_range(STEPS):
-                    h = decay(steps[t], rates) * h + outer(pushes[t], Bs[t])
-        tl.debug_barrier()
+    turns = (tl.minimum(span, length - segment * span) + STEPS - 1) // STEPS
+    for turn in range(turns):
+        start = segment * span + (turns - 1 - turn if BACKWARD else turn) * STEPS
+        row, left = cloud * length + start, length - start
+        raw = load_steps(dt + row * dt_stride + channel, dt_stride, is_channel, left)
+        u = load_steps(x + row * x_stride + channel, x_stride, is_channel, left)
+        Bs = load_steps(B + row * B_stride + state, B_stride, is_state, left)
+        if gate is not None:
+            z = load_steps(gate + row * gate_stride + channel, gate_stride, is_channel, left)
+        if BACKWARD:
+            for t in tl.static_range(STEPS - 1, -1, -1):
+                step, grad_y = step_sizes(raw[t] + shift, t < left), u[t]
+                if gate is not None:
+                    grad_y *= z[t] * sigmoid(z[t])
+                h = (h + grad_y[:, None] * Bs[t][None, :]) * tl.exp2(step[:, None] * rates)
+                elapsed += step
+        else:
+            for t in tl.static_range(STEPS):
+                step = step_sizes(raw[t] + shift, t < left)
+                h = advance(h, rates, step, u[t], Bs[t])
+                elapsed += step
 
     summary = summaries + (cloud * segments + segment) * 2 * states * channels + cell
-    tl.store(summary, decay(elapsed, rates), is_cell)
+    tl.store(summary, tl.exp2(elapsed[:, None] * rates), is_cell)
     tl.store(summary + states * channels, h, is_cell)

@@ -1,9 +1,7 @@
-"""What the scan's kernels share.
+"""What the scan's kernels share. Each turn of their loops loads a few steps, then takes them.
 
-Several threads hold the states of one channel, and each would repeat that channel's softplus, gate
-and masks. So those are worked out for a chunk of steps at once, and left on a stage: a few
-kilobytes of the program's own, in float32, from which the walk through time reads.
-A step past the end has size 0, which leaves the state as it is.
+Loading first keeps several reads in flight. A step past the end has size 0, which leaves the
+state as it is.
 """
 
 import triton
@@ -12,8 +10,7 @@ from triton.language import constexpr, tensor
 
 from pcmamba.ops.gpu.tiles import LOG2_E, load
 
-STEPS = constexpr(4)  # read together, which keeps several loads in flight
-WIDE, NARROW = constexpr(3), constexpr(2)  # a stage's planes of (steps, channels), (steps, states)
+STEPS = constexpr(4)
 
 
 @triton.jit
@@ -26,48 +23,21 @@ def own_segment(channels: tensor, segments: tensor, CHANNELS: constexpr) -> tupl
 
 
 @triton.jit
-def own_planes(stages: tensor, CHUNK: constexpr, CHANNELS: constexpr, STATES: constexpr) -> tuple:
-    """Where each plane of this program's stage begins: three wide ones, then two narrow ones."""
-    wide, narrow = CHUNK * CHANNELS, CHUNK * STATES
-    first = stages + tl.program_id(0).to(tl.int64) * (WIDE * wide + NARROW * narrow)
-    rest = first + WIDE * wide
-    return first, first + wide, first + 2 * wide, rest, rest + narrow
+def exists(mask: tensor, t: constexpr, left: tensor) -> tensor:
+    """`mask & (t < left)`, which Triton's interpreter mistypes when `left` is a scalar."""
+    return tl.where(mask, left, 0) > t
 
 
 @triton.jit
-def own_rows(cloud: tensor, first: tensor, length: tensor, ROWS: constexpr) -> tuple:
-    """The rows (ROWS, 1) of the steps from `first` on, and which of them exist."""
-    time = first + tl.arange(0, ROWS)[:, None]
-    return cloud * length + time, time < length
-
-
-@triton.jit
-def cells_of(plane: tensor, ROWS: constexpr, COLUMNS: constexpr) -> tensor:
-    return plane + tl.arange(0, ROWS)[:, None] * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-
-
-@triton.jit
-def stage(plane: tensor, values: tensor) -> None:
-    tl.store(cells_of(plane, values.shape[0], values.shape[1]), values)
-
-
-@triton.jit
-def staged(plane: tensor, start: tensor, ROWS: constexpr, COLUMNS: constexpr) -> tensor:
-    return tl.load(cells_of(plane + start * COLUMNS, ROWS, COLUMNS))
-
-
-@triton.jit
-def read_steps(plane: tensor, start: tensor, COLUMNS: constexpr) -> tuple:
-    """A vector for each of the next STEPS steps."""
-    first, steps = plane + start * COLUMNS + tl.arange(0, COLUMNS), ()
-    for t in tl.static_range(STEPS):
-        steps += (tl.load(first + t * COLUMNS),)  # type: ignore[assignment]
+def load_steps(
+    first: tensor, stride: tensor, mask: tensor, left: tensor, COUNT: constexpr = STEPS
+) -> tuple:
+    """A vector for each of the next COUNT rows, of which `left` exist."""
+    steps = ()
+    for t in tl.static_range(COUNT):
+        steps += (tl.load(first, exists(mask, t, left), 0.0).to(tl.float32),)  # type: ignore[assignment]
+        first += stride
     return steps
-
-
-@triton.jit
-def write_step(plane: tensor, step: tensor, values: tensor) -> None:
-    tl.store(plane + step * values.shape[0] + tl.arange(0, values.shape[0]), values)
 
 
 @triton.jit
@@ -81,14 +51,9 @@ def step_sizes(raw: tensor, mask: tensor) -> tensor:
 
 
 @triton.jit
-def decay(step: tensor, rates: tensor) -> tensor:
-    """Of the states (channels, states) in one step. `rates` is A log2(e)."""
-    return tl.exp2(step[:, None] * rates)
-
-
-@triton.jit
-def outer(per_channel: tensor, per_state: tensor) -> tensor:
-    return per_channel[:, None] * per_state[None, :]
+def advance(h: tensor, rates: tensor, step: tensor, u: tensor, B_t: tensor) -> tensor:
+    """One step of the states (channels, states). `rates` is A log2(e)."""
+    return tl.exp2(step[:, None] * rates) * h + (step * u)[:, None] * B_t[None, :]
 
 
 @triton.jit
