@@ -20,7 +20,7 @@ def isolated(device: torch.device) -> Iterator[None]:
         torch.random.fork_rng(accelerators, device_type=device.type),
         torch.inference_mode(False),
         torch.enable_grad(),
-        # Autocast keeps its copies of the weights until the outermost block ends, which is this one.
+        # Autocast keeps its copies of the weights until the outermost block, this one, ends.
         torch.autocast(device.type, enabled=False, cache_enabled=False),
     ):
         dtype = torch.get_default_dtype()
