@@ -22,6 +22,13 @@ def empty_cache(tmp_path_factory, monkeypatch):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def blank_plots(request, monkeypatch):
+    """Rendering a plot takes longer than a tiny training, so only tests marked `draws` do it."""
+    if not request.node.get_closest_marker("draws"):
+        monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, path, **__: path.touch())
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """The folder of real scans and benchmark packs; tests that need it skip without it."""

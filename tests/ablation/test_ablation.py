@@ -258,6 +258,7 @@ def test_the_command_lists_the_studies(pcm):
     assert "order-swap" in pcm("ablate").out
 
 
+@pytest.mark.draws
 def test_a_diverging_variant_costs_only_its_own_row(pcm, data_dir):
     variants = {"wild": {"set": {"lr": 1e30}}, "=Köpfe|$<": {"paper": {"modelnet40": 91.25}}}
     text = yaml.safe_dump({"variants": variants}, sort_keys=False)
@@ -287,6 +288,7 @@ def test_a_diverging_variant_costs_only_its_own_row(pcm, data_dir):
         ("features", {"tsne.png"}, "Davies-Bouldin"),
     ],
 )
+@pytest.mark.draws
 def test_analyses_print_their_figures_and_draw(pcm, data_dir, study, pictures, shown):
     data = "--data", data_dir / "shapes"
     done = pcm("ablate", study, "--model=manbo-small", "--seeds=1", *data, *tiny.as_options(MANBO))

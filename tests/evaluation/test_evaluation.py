@@ -188,6 +188,7 @@ def test_few_shot_and_pre_training_runs_get_advice(run, tmp_path):
         evaluate(pre.run, data=unlabelled)
 
 
+@pytest.mark.draws
 def test_names_stay_text_and_a_bare_file_gets_a_new_folder(run, pcm, tmp_path):
     names = ["头部", r"$\oops{$", "[red]ขา"]
     model = with_card(run, tmp_path / "bare.safetensors", classes=names, calibration=None)
@@ -203,6 +204,7 @@ def test_names_stay_text_and_a_bare_file_gets_a_new_folder(run, pcm, tmp_path):
     assert json.loads((folder / "eval.json").read_bytes())["verdicts"] is None
 
 
+@pytest.mark.draws
 def test_parts_are_scored_by_category_and_written_as_coloured_files(part_run, pcm, tmp_path):
     result = pcm("eval", part_run, "--json").json
     categories = result["per_class"].values()

@@ -59,6 +59,7 @@ def test_a_damaged_fragment_reaches_the_model_as_it_would_in_classify(run, monke
     assert thinned.shape == whole.shape  # filled in again
 
 
+@pytest.mark.draws
 def test_several_runs_share_a_table_and_a_plot(run, pcm, tmp_path):
     shutil.copytree(run, tmp_path / "_$copy$")
     outcome = pcm("eval", run, "_$copy$", "--robustness")

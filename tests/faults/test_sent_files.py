@@ -81,7 +81,8 @@ def test_a_tensor_files_header(sent, name, edits):
 @pytest.mark.parametrize(
     ("run", "name"),
     [
-        *(("classes", "terracotta/set.json"), ("parts", "arrays/set.json")),
+        pytest.param("classes", "terracotta/set.json", marks=pytest.mark.draws),
+        pytest.param("parts", "arrays/set.json", marks=pytest.mark.draws),
         *(("classes", "classes/run.json"), ("classes", "classes/seen.json")),
     ],
 )

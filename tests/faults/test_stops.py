@@ -14,7 +14,6 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import pytest
-from matplotlib.figure import Figure
 
 from pcmamba.datasets.prepared import open_set
 from pcmamba.models.file import load_model
@@ -25,9 +24,8 @@ SIGNALS = int(os.environ.get("PCM_KILLS", 2))  # of each kind, for each command
 
 @pytest.fixture
 def quick_saves(monkeypatch):
-    """The state is saved at each epoch's end, and pictures are left blank."""
+    """The state is saved at each epoch's end."""
     monkeypatch.setattr(loop, "EPOCH_SAVE_SECONDS", 0)
-    monkeypatch.setattr(Figure, "savefig", lambda _, path, **options: path.touch())
 
 
 def assert_nothing_half_made(whole):

@@ -89,6 +89,7 @@ def test_peak_memory_is_what_each_part_really_holds():
     assert peaks == {"total": 5100, "grouping": 0, "encoder": 3000, "backbone": 5000}
 
 
+@pytest.mark.draws
 def test_the_command_shows_linear_growth(pcm, tmp_path):
     rows = pcm("profile", "manbo-small", "mlgtm-small", "--tokens", "32,256", "--json").json
     by = {(row["model"], row["part"], row["tokens"]): row for row in rows}

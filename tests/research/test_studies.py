@@ -56,6 +56,7 @@ def test_a_run_that_another_command_holds_is_left_for_last_and_not_trained_twice
     assert shared.rows[0].scores == elsewhere.rows[0].scores
 
 
+@pytest.mark.draws
 def test_several_presets_make_one_table(pcm, data):
     Path("s.yaml").write_text("{model: mlgtm-small, seeds: 1, variants: {a_b: {}}}")
     for name, seed in ("one", 1), ("two", 2):

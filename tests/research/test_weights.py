@@ -130,6 +130,7 @@ def test_eval_probes_a_pre_trained_run(pcm, pretrained, data):
     assert "nearest neighbours" in pcm("eval", pretrained).out
 
 
+@pytest.mark.draws
 def test_eval_writes_each_prediction_and_pdf_plots(pcm, run, data):
     Path("model.safetensors").write_bytes((run / "model.safetensors").read_bytes())
     result, folder = (

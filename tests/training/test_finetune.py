@@ -33,6 +33,7 @@ def prepare_arrays(name, counts, test_labels=(0, 1, 2, 0)):
 
 
 @pytest.mark.parametrize("model", tiny.SETTINGS)
+@pytest.mark.draws
 def test_it_learns_and_writes_a_whole_run(finetune, model):
     result = finetune(model=model, settings=["epochs=6"])
     assert (
@@ -132,6 +133,7 @@ def test_a_rare_class_is_learnt(finetune):
     ] * 3
 
 
+@pytest.mark.draws
 def test_starting_from_other_runs(finetune, pcm, shapes):
     options = tiny.as_options([*tiny.MANBO, "epochs=2"])
     pretrained = pcm("pretrain", "manbo-small", "--data", shapes, *options, "--json").json
@@ -244,12 +246,11 @@ def test_every_task_trains_in_bfloat16(tmp_path, model):
         assert second["loss"] < first["loss"]
 
 
-def test_bfloat16_steps_see_the_weights_as_they_change(tmp_path):
+def test_bfloat16_steps_see_the_weights_as_they_change(finetune):
     def last_loss(precision):
-        settings = [f"precision={precision}", "epochs=2", "min_steps=8", "optimizer=adamw"]
-        run = tiny.train_classes(tmp_path / precision, "mlgtm-small", settings)
-        return Run(run).history[-1]["loss"]
+        settings = [f"precision={precision}", "min_steps=8", "optimizer=adamw"]
+        # Only torch's own products use autocast's cache, and they are the ones that a GPU runs.
+        finetune("--backend", "reference", "--out", precision, settings=settings)
+        return Run(Path(precision)).history[-1]["loss"]
 
-    # Only torch's own products use autocast's cache, and they are the ones that a GPU runs.
-    with pcmamba.ops.use_backend("reference"):
-        assert last_loss("bfloat16") == pytest.approx(last_loss("float32"), rel=0.05)
+    assert last_loss("bfloat16") == pytest.approx(last_loss("float32"), rel=0.05)
