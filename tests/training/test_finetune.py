@@ -250,7 +250,8 @@ def test_bfloat16_steps_see_the_weights_as_they_change(finetune):
     def last_loss(precision):
         settings = [f"precision={precision}", "min_steps=8", "optimizer=adamw"]
         # Only torch's own products use autocast's cache, and they are the ones that a GPU runs.
-        finetune("--backend", "reference", "--out", precision, settings=settings)
+        outcome = finetune("--backend", "reference", "--out", precision, settings=settings)
+        assert outcome.status == 0, outcome.err
         return Run(Path(precision)).history[-1]["loss"]
 
     assert last_loss("bfloat16") == pytest.approx(last_loss("float32"), rel=0.05)
